@@ -1,0 +1,1 @@
+"""Volumes, label tables, cohorts and the atlas."""

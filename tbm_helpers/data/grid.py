@@ -1,0 +1,38 @@
+"""The voxel grid that a cohort's maps share."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from nibabel import Nifti1Image
+from nibabel.affines import voxel_sizes
+
+Space = Literal["mni", "adni", "unknown"]
+AXES = ("sagittal", "coronal", "axial")
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A grid in RAS order: indices grow towards the right, the front and the top of the head."""
+
+    shape: tuple[int, int, int]
+    affine: np.ndarray
+    space: Space = "unknown"
+
+    @property
+    def voxel_mm(self) -> np.ndarray:
+        return voxel_sizes(self.affine)
+
+    def positions_mm(self, axis: int) -> np.ndarray:
+        """The world coordinate of each plane across `axis`, taken at the plane's centre."""
+        voxels = np.tile((np.array(self.shape) - 1) / 2, (self.shape[axis], 1))
+        voxels[:, axis] = np.arange(self.shape[axis])
+        return voxels @ self.affine[axis, :3] + self.affine[axis, 3]
+
+    def image(self, values: np.ndarray) -> Nifti1Image:
+        image = Nifti1Image(values, self.affine)
+        code = "mni" if self.space == "mni" else "aligned"
+        image.set_sform(self.affine, code)
+        image.set_qform(self.affine, code)
+        image.header.set_xyzt_units("mm")
+        return image

@@ -1,0 +1,5 @@
+"""The error for mistakes that a user can mend."""
+
+
+class InputError(Exception):
+    """Bad input. The message names the file, the cause and the remedy; `tbm` prints it and exits with 2."""

@@ -1,0 +1,56 @@
+"""Writing files so that a kill or a full disk leaves the old file or the new one, never half of either."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# A spreadsheet runs a cell that starts with one of these as a formula.
+_FORMULA = r"^(?='*[=+\-@\t\r])"
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a hidden path with the same suffixes, and move it onto `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        yield partial
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Any) -> None:
+    with atomic(path) as partial:
+        partial.write_text(json.dumps(content, indent=2, default=str) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    """Write CSV, or TSV by suffix. Text that a spreadsheet would run gets a leading apostrophe."""
+    safe = table.replace(_FORMULA, "'", regex=True)
+    with atomic(path) as partial:
+        safe.to_csv(partial, sep="\t" if path.suffix == ".tsv" else ",", index=False)
+
+
+def unescape(table: pd.DataFrame) -> pd.DataFrame:
+    """Undo the apostrophes of `write_table`."""
+    return table.replace(r"^'(?='*[=+\-@\t\r])", "", regex=True)
+
+
+def digest(*parts: Any) -> str:
+    """A short, stable name for JSON-like content."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]

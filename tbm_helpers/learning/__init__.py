@@ -1,0 +1,1 @@
+"""Slices, splits, networks, training and scoring."""

@@ -1,0 +1,1 @@
+"""Jacobians, registration, simulation and group statistics."""
