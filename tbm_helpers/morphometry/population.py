@@ -1,0 +1,157 @@
+"""The model of a simulated person's local volumes. docs/simulation.md gives the source of each figure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+from nibabel import Nifti1Image
+from nibabel.affines import from_matvec
+from scipy import fft, ndimage
+
+from tbm_helpers import paper
+from tbm_helpers.data.atlas import Atlas, cerebra, icbm152, resample
+from tbm_helpers.data.cohort import GROUPS
+from tbm_helpers.data.grid import Grid
+from tbm_helpers.errors import InputError
+
+DEMOGRAPHICS = paper.COHORTS["model2"]
+CORNER_MM, EXTENT_MM = (-80, -112, -78), (160, 192, 168)
+# Personal anatomy: the SD of log J, and the (Gaussian width in mm, share of the variance) of its two scales.
+ANATOMY_SD = 0.28
+ANATOMY_SCALES = ((3.9, 0.83), (11.0, 0.17))
+EDGE_MM = 2.5  # a registration blurs a region's change over its border
+
+
+class Change(NamedTuple):
+    """A region's volume in CN, MCI and AD, in units of the controls' mean."""
+
+    regions: tuple[str, ...]
+    side: Literal["left", "right"] | None
+    mean: tuple[float, ...]
+    sd: tuple[float, ...]
+    loadings: tuple[float, float, float]  # within a group: correlations with age, male sex and a shared severity
+
+
+def _hippocampus(side: Literal["left", "right"], *published: tuple[float, float]) -> Change:
+    """Each patient group gets the spread at which its published loss has its published Cohen's d."""
+    control_sd = 0.14
+    spreads = [(2 * (loss / d) ** 2 - control_sd**2) ** 0.5 for loss, d in published]
+    means = [1 - loss for loss, _ in published]
+    return Change(("hippocampus",), side, (1, *means), (control_sd, *spreads), (-0.3, 0, -0.85))
+
+
+_VENTRICLES = ("lateral_ventricle", "inferior_lateral_ventricle")
+_TEMPORAL = ("inferior_temporal", "middle_temporal", "fusiform", "parahippocampal")
+CHANGES = {
+    # Shi et al. 2009, doi:10.1002/hipo.20573
+    "left hippocampus": _hippocampus("left", (0.129, 0.92), (0.242, 1.60)),
+    "right hippocampus": _hippocampus("right", (0.111, 0.78), (0.231, 1.52)),
+    # Means from Du et al. 2001, J Neurol Neurosurg Psychiatry 71:441; spreads assumed
+    "entorhinal cortex": Change(("entorhinal",), None, (1, 0.87, 0.61), (0.24, 0.24, 0.21), (-0.2, 0, -0.6)),
+    # Assumed
+    "temporal cortex": Change(_TEMPORAL, None, (1, 0.96, 0.90), (0.09, 0.10, 0.10), (-0.3, 0, -0.5)),
+    # Measured on 170 OASIS-1 maps
+    "ventricles": Change(_VENTRICLES, None, (1, 1.136, 1.361), (0.418, 0.446, 0.348), (0.26, 0.21, 0.45)),
+}
+
+
+class Person(NamedTuple):
+    age: float
+    sex: str
+    volumes: np.ndarray  # the mean Jacobian of each of CHANGES
+
+
+def _in_group(figures: Sequence[float], diagnosis: str, effect: float) -> float:
+    """A figure given for CN, MCI and AD, with its distance from the controls' scaled by `effect`."""
+    return figures[0] + effect * (figures[GROUPS.index(diagnosis)] - figures[0])
+
+
+def _log_volumes(diagnosis: str, effect: float) -> tuple[np.ndarray, np.ndarray]:
+    """The centres and widths of the log-normal distributions that have the means and spreads of CHANGES."""
+    mean = np.array([_in_group(change.mean, diagnosis, effect) for change in CHANGES.values()])
+    sd = np.array([_in_group(change.sd, diagnosis, effect) for change in CHANGES.values()])
+    variance = np.log1p((sd / mean) ** 2)
+    return np.log(mean) - variance / 2, np.sqrt(variance)
+
+
+def draw_person(diagnosis: str, effect: float, rng: np.random.Generator) -> Person:
+    # Without an effect the groups' ages must not differ either, or age would carry one in.
+    like = DEMOGRAPHICS[diagnosis if effect else "CN"]
+    older, severity = rng.standard_normal(2)
+    male = rng.random() < like.male / like.subjects
+    loadings = np.array([change.loadings for change in CHANGES.values()])
+    own = np.sqrt(1 - (loadings**2).sum(axis=1)) * rng.standard_normal(len(CHANGES))
+    male_score = 2 * (male - like.male / like.subjects)
+    centre, width = _log_volumes(diagnosis, effect)
+    volumes = np.exp(centre + width * (loadings @ [older, male_score, severity] + own))
+    return Person(round(like.age_mean + like.age_sd * older, 1), "M" if male else "F", volumes)
+
+
+@dataclass(frozen=True, eq=False)
+class Brain:
+    """The template on one grid, with what it takes to draw people on it."""
+
+    grid: Grid
+    template: Nifti1Image
+    atlas: Atlas
+    mask: np.ndarray
+    spectrum: np.ndarray  # the filter that turns white noise into personal anatomy
+    reach: np.ndarray  # the flat indices of the voxels that any change touches
+    patterns: np.ndarray  # [changes, reach]: how each change spreads
+    members: tuple[np.ndarray, ...]  # each change's own voxels, as positions in `reach`
+
+    def log_jacobian(self, person: Person, rng: np.random.Generator) -> np.ndarray:
+        """Random anatomy with the person's regional volumes. Diagnosis reaches the map only through those volumes."""
+        white = rng.standard_normal(self.grid.shape, dtype=np.float32)
+        anatomy = fft.irfftn(fft.rfftn(white) * self.spectrum, self.grid.shape)
+        return self._with_volumes(anatomy - ANATOMY_SD**2 / 2, np.log(person.volumes))
+
+    def true_effect(self, diagnosis: str, effect: float) -> np.ndarray:
+        """The log-Jacobian of a group's median person less that of the median control."""
+        patient, control = (
+            self._with_volumes(np.zeros(self.grid.shape, np.float32), _log_volumes(group, effect)[0])
+            for group in (diagnosis, "CN")
+        )
+        return (patient - control) * self.mask
+
+    def _with_volumes(self, field: np.ndarray, log_volumes: np.ndarray) -> np.ndarray:
+        """Add as much of each pattern as gives each region its volume, by Newton's method."""
+        values = field.take(self.reach)
+        for _ in range(4):
+            sizes = [np.exp(values[own]) for own in self.members]
+            slopes = [self.patterns[:, own] @ size / size.sum() for own, size in zip(self.members, sizes, strict=True)]
+            step = np.linalg.solve(slopes, log_volumes - np.log([size.mean() for size in sizes]))
+            values += step.astype(np.float32) @ self.patterns
+        field.put(self.reach, values)
+        return field
+
+
+def _anatomy_spectrum(grid: Grid) -> np.ndarray:
+    waves = [2 * np.pi * fft.fftfreq(size, mm) for size, mm in zip(grid.shape, grid.voxel_mm, strict=True)]
+    squared = sum(wave**2 for wave in np.ix_(*waves))
+    bells = [(np.exp(-squared * width**2), share) for width, share in ANATOMY_SCALES]
+    amplitude = ANATOMY_SD * np.sqrt(sum(share * bell / bell.mean() for bell, share in bells))
+    # The floor keeps the tail out of float32's denormal range, where arithmetic is many times slower.
+    return np.maximum(amplitude[..., : grid.shape[2] // 2 + 1], 1e-9).astype(np.float32)
+
+
+def check_voxel_size(voxel_mm: float) -> None:
+    if not 1 <= voxel_mm <= 8:
+        raise InputError(f"Cannot simulate voxels of {voxel_mm} mm. Choose a size from 1 to 8 mm.")
+
+
+@lru_cache(maxsize=2)
+def brain(voxel_mm: float) -> Brain:
+    check_voxel_size(voxel_mm)
+    x, y, z = (round(extent / voxel_mm) for extent in EXTENT_MM)
+    grid = Grid((x, y, z), from_matvec(np.eye(3) * voxel_mm, CORNER_MM), "mni")
+    template, atlas = resample(icbm152(), grid), cerebra().on(grid)
+    mask = ndimage.binary_fill_holes((np.asarray(template.dataobj) > 0.1) | (atlas.labels > 0))
+    regions = np.array([atlas.mask(*change.regions, side=change.side) for change in CHANGES.values()])
+    patterns = ndimage.gaussian_filter(regions.astype(np.float32), EDGE_MM / voxel_mm, truncate=3, axes=(1, 2, 3))
+    reach = np.flatnonzero(patterns.any(axis=0))
+    members = tuple(np.flatnonzero(region.take(reach)) for region in regions)
+    spread = patterns.reshape(len(CHANGES), -1)[:, reach]
+    return Brain(grid, template, atlas, mask, _anatomy_spectrum(grid), reach, spread, members)
