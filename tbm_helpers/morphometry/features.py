@@ -1,0 +1,111 @@
+"""A cohort's maps as two small tables: coarse voxels, and regional means. Neither looks at a diagnosis."""
+
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from nibabel import Nifti1Image
+from nibabel.affines import from_matvec
+from scipy import sparse
+
+from tbm_helpers import files
+from tbm_helpers.data.atlas import Atlas, region_table
+from tbm_helpers.data.cohort import Cohort
+from tbm_helpers.data.grid import Grid
+from tbm_helpers.errors import InputError
+
+READERS = 4  # threads; each holds one volume
+
+
+@dataclass(frozen=True, eq=False)
+class Voxels:
+    values: np.ndarray  # float32 [scans, voxels of `mask`]: the mean log-Jacobian (or grey matter) of each block
+    grid: Grid
+    mask: np.ndarray
+    regions: pd.DataFrame  # [scans, regions]: the mean plain Jacobian (or grey matter), both sides together
+    from_atlas: bool  # whether `regions` are the atlas's, or else blocks of the grid
+
+    def image(self, vector: np.ndarray) -> Nifti1Image:
+        """One value per column of `values` as a volume, 0 outside the mask."""
+        volume = np.zeros(self.grid.shape, np.float32)
+        volume[self.mask] = vector
+        return self.grid.image(volume)
+
+    def save(self, path: Path) -> None:
+        with files.atomic(path) as partial, partial.open("wb") as stream:
+            np.savez(
+                stream,
+                values=self.values,
+                affine=self.grid.affine,
+                space=self.grid.space,
+                mask=self.mask,
+                regions=self.regions.to_numpy(),
+                names=self.regions.columns.to_numpy(str),
+                from_atlas=self.from_atlas,
+            )
+
+    @classmethod
+    def load(cls, path: Path) -> "Voxels":
+        with np.load(path, allow_pickle=False) as stored:
+            grid = Grid(stored["mask"].shape, stored["affine"], stored["space"].item())
+            regions = pd.DataFrame(stored["regions"], columns=stored["names"].tolist())
+            return cls(stored["values"], grid, stored["mask"], regions, bool(stored["from_atlas"]))
+
+
+def gather_voxels(cohort: Cohort, voxel_mm: float = 4.0) -> Voxels:
+    """Read each map once, averaging its brain voxels in blocks of about `voxel_mm`, and in regions."""
+    if not voxel_mm > 0:
+        raise InputError(f"Cannot average the maps into voxels of {voxel_mm} mm. Choose a size above 0.")
+    brain, atlas = cohort.mask, cohort.atlas
+    grid, mask, to_blocks = _blocks(cohort.grid, brain, voxel_mm)
+    names, region_of = _atlas_regions(atlas, brain) if atlas else _grid_regions(brain)
+    present = np.unique(region_of[region_of >= 0])
+    to_regions = _averager(region_of, present)
+    values = np.empty((len(cohort.scans), int(mask.sum())), np.float32)
+
+    def summarise(row: int) -> np.ndarray:
+        inside = np.asarray(cohort.read(row).dataobj)[brain]
+        values[row] = to_blocks @ inside
+        # A region's volume is the sum of J, which the mean of log J would understate.
+        return to_regions @ (np.exp(inside) if cohort.kind == "jacobian" else inside)
+
+    means = Parallel(READERS, require="sharedmem")(delayed(summarise)(row) for row in range(len(values)))
+    return Voxels(values, grid, mask, pd.DataFrame(means, columns=names[present].tolist()), atlas is not None)
+
+
+def _averager(bins: np.ndarray, kept: np.ndarray) -> sparse.csr_array:
+    """The matrix that averages the entries of a vector in each of the sorted bins `kept`."""
+    columns = np.flatnonzero(np.isin(bins, kept))
+    rows = np.searchsorted(kept, bins[columns])
+    return sparse.csr_array((1 / np.bincount(rows)[rows], (rows, columns)), shape=(len(kept), len(bins)))
+
+
+def _blocks(fine: Grid, brain: np.ndarray, voxel_mm: float) -> tuple[Grid, np.ndarray, sparse.csr_array]:
+    """The coarse grid, its blocks that are at least half brain, and the matrix that averages into them."""
+    factors = np.clip(np.rint(voxel_mm / fine.voxel_mm), 1, fine.shape).astype(int)
+    x, y, z = (int(size) for size in np.ceil(fine.shape / factors))
+    grid = Grid((x, y, z), fine.affine @ from_matvec(np.diag(factors).astype(float), (factors - 1) / 2), fine.space)
+    block_of = np.ravel_multi_index(tuple((np.argwhere(brain) // factors).T), grid.shape)
+    counts = np.bincount(block_of, minlength=x * y * z)
+    kept = counts >= counts.max() / 2
+    return grid, kept.reshape(grid.shape), _averager(block_of, np.flatnonzero(kept))
+
+
+def _atlas_regions(atlas: Atlas, brain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Region names, and each brain voxel's place among them (-1 for none)."""
+    table = region_table()
+    names, places = np.unique(table.region.to_numpy(str), return_inverse=True)
+    lookup = np.full(table.label.max() + 1, -1)
+    lookup[table.label] = places
+    return names, lookup[atlas.labels[brain].astype(int)]
+
+
+def _grid_regions(brain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The same for the brain's bounding box cut in thirds, with the left and right thirds together."""
+    voxels = np.argwhere(brain)
+    x, y, z = ((voxels - voxels.min(axis=0) + 0.5) * 3 // (np.ptp(voxels, axis=0) + 1)).astype(int).T
+    words = product(("medial", "lateral"), ("back", "centre", "front"), ("bottom", "middle", "top"))
+    return np.array(["_".join(name) for name in words]), np.ravel_multi_index((abs(x - 1), y, z), (2, 3, 3))
