@@ -1,11 +1,58 @@
 """The parameters that say how to read a user's files. `Settings` inherits them."""
 
+import re
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+Scale = Literal["auto", "plain", "log", "percent", "x100", "x1000", "grey_matter", "t1"]
+
+
+def parse_codes(text: str) -> dict[str, str]:
+    """ "0=CN,1=AD,FTD=skip" as a dict from the lower-case code to its group."""
+    codes = {}
+    for pair in filter(str.strip, text.split(",")):
+        code, _, group = (part.strip() for part in pair.rpartition("="))
+        if not code or group.upper() not in ("CN", "MCI", "AD", "SKIP"):
+            raise ValueError(f"write each code as CODE=CN, CODE=MCI, CODE=AD or CODE=skip, not {pair.strip()!r}")
+        codes[code.casefold()] = group.upper()
+    return codes
 
 
 class Reading(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
-    scale: Literal["auto", "plain", "log", "percent", "x1000"] = Field("auto", description="How the maps store J")
+    scale: Scale = Field("auto", description="What the volumes hold: J, log J, 100(J-1), 100J, 1000J, or no Jacobian")
+    space: Literal["auto", "mni", "adni", "unknown"] = Field("auto", description="The template space of the maps")
+    orientation: str = Field(
+        "header",
+        description="header, sform, qform, or where the stored axes point, such as LAS, to overrule the header",
+    )
+    visits: Literal["baseline", "all"] = Field(
+        "baseline", description="One scan a person, or every scan that has their baseline diagnosis"
+    )
+    anatomy: str | None = Field(None, description="The T1 template that the maps were made on, to draw them over")
+    diagnosis_codes: str = Field("", description="What other codes mean, such as 0=CN,1=AD,FTD=skip")
+    id_column: str | None = Field(None, description="The label table's column that names the person")
+    diagnosis_column: str | None = Field(None, description="The label table's column of diagnoses")
+    path_column: str | None = Field(None, description="The label table's column of file paths")
+    visit_column: str | None = Field(None, description="The label table's column of visits")
+    age_column: str | None = Field(None, description="The label table's column of ages, in years")
+    sex_column: str | None = Field(None, description="The label table's column of sexes")
+    site_column: str | None = Field(None, description="The label table's column of sites")
+    sheet: str | None = Field(None, description="The sheet to read, where a workbook has several tables")
+
+    @field_validator("orientation")
+    @classmethod
+    def _known_orientation(cls, value: str) -> str:
+        if value.lower() in ("header", "sform", "qform"):
+            return value.lower()
+        if len(value) == 3 and all(re.search(ends, value.upper()) for ends in ("[LR]", "[AP]", "[SI]")):
+            return value.upper()
+        raise ValueError("give header, sform, qform, or three letters such as RAS or LPI")
+
+    @field_validator("diagnosis_codes")
+    @classmethod
+    def _known_groups(cls, value: str) -> str:
+        parse_codes(value)
+        return value
