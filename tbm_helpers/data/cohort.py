@@ -1,17 +1,29 @@
 """A cohort: who was scanned, on what grid, and where the data came from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 from nibabel import Nifti1Image
+from nibabel.orientations import apply_orientation, axcodes2ornt
+from scipy import ndimage
 
-from tbm_helpers.data.atlas import Atlas
+from tbm_helpers.data import sources
+from tbm_helpers.data.atlas import Atlas, cerebra, icbm152, resample
+from tbm_helpers.data.checks import same_grid
 from tbm_helpers.data.grid import Grid
+from tbm_helpers.data.headers import Header, read_header
+from tbm_helpers.data.scales import to_log
+from tbm_helpers.data.survey import Survey
+from tbm_helpers.data.volumes import read_planes, read_stored, read_volume, real_values
+from tbm_helpers.errors import InputError
 
 GROUPS = ("CN", "MCI", "AD")
+_MAPS_FOR_MASK = 9
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +36,10 @@ class Cohort:
     fingerprint: str  # changes with any voxel, label or reading parameter, and not with where the files are
     excluded: pd.DataFrame  # item, reason
     notes: tuple[str, ...]  # limits to state beside results, such as "CDR 0.5 stands in for MCI"
+    scale: str = "plain"  # how the files store their values: a key of `scales.SCALES`
+    orientation: str = "header"
+    surveys: Mapping[str, Survey] = field(default_factory=dict, repr=False)  # by `scans.path`
+    references: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -36,28 +52,64 @@ class Cohort:
 
     def read(self, row: int) -> Nifti1Image:
         """One map in RAS as float32: the log-Jacobian (or modulated grey matter), 0 in the background."""
-        raise NotImplementedError
+        header, survey = self._open(row)
+        values = real_values(apply_orientation(read_stored(header), header.to_ras), header)
+        return self.grid.image(to_log(values, self.scale, survey.background))
 
     def planes(self, row: int, cuts: Sequence[tuple[int, int]]) -> list[np.ndarray]:
         """`read(row)` at each (axis, index), without converting the rest of the volume."""
-        values = np.asarray(self.read(row).dataobj)
-        return [values.take(index, axis) for axis, index in cuts]
+        header, survey = self._open(row)
+        return [to_log(plane, self.scale, survey.background) for plane in read_planes(header, cuts)]
+
+    def _open(self, row: int) -> tuple[Header, Survey]:
+        source = self.scans.path.iat[row]
+        header, survey = read_header(source, self.orientation), self.surveys[source]
+        if list(sources.stamp(header.voxels)[:2]) != survey.stamp:
+            raise InputError(f"{source}: it has changed since the cohort was checked. Open the cohort again.")
+        return header, survey
+
+    def stored_cut(self, axis: int, index: int) -> tuple[int, int]:
+        """The (axis, index) on the RAS grid of a plane counted along the files' own axes, as the paper counts."""
+        usual = Counter(survey.axes for survey in self.surveys.values()).most_common(1)[0][0]
+        ras_axis, direction = map(int, axcodes2ornt(usual)[axis])
+        return ras_axis, range(self.grid.shape[ras_axis])[::direction][index]
 
     def reference(self, name: str) -> Nifti1Image | None:
-        """`reference/<name>.nii.gz` of the cohort's folder, in RAS, if there is one."""
-        raise NotImplementedError
+        """`reference/<name>.nii.gz` of the cohort's folder, in RAS on the grid, if there is one."""
+        if name not in self.references:
+            return None
+        image = read_volume(self.references[name], self.orientation)
+        if same_grid(self.grid, Grid(image.shape, image.affine)):
+            return self.grid.image(np.asarray(image.dataobj))
+        return resample(image, self.grid, order=0 if name in ("atlas", "mask") else 1)
 
-    @property
+    @cached_property
     def mask(self) -> np.ndarray:
         """Where the maps hold data (the brain), on the grid."""
-        raise NotImplementedError
+        if (given := self.reference("mask")) is not None:
+            return np.asarray(given.dataobj) > 0
+        rows = np.unique(np.linspace(0, len(self.scans) - 1, _MAPS_FOR_MASK).astype(int))
+        least = 0.1 if self.kind == "grey_matter" else 0
+        votes = np.zeros(self.grid.shape, np.uint8, order="F")
+        for row in rows:
+            votes += np.abs(np.asarray(self.read(row).dataobj)) > least
+        mask = votes > len(rows) // 3
+        if mask.mean() > 0.9 and self.anatomy is not None:
+            # Unmasked maps hold values in the air too.
+            anatomy = np.asarray(self.anatomy.dataobj)
+            return mask & ndimage.binary_fill_holes(anatomy > 0.05 * anatomy.max())
+        return mask
 
-    @property
+    @cached_property
     def anatomy(self) -> Nifti1Image | None:
         """A T1 template on the grid, when one is known to fit."""
-        raise NotImplementedError
+        if (given := self.reference("template")) is not None:
+            return given
+        return resample(icbm152(), self.grid) if self.grid.space == "mni" else None
 
-    @property
+    @cached_property
     def atlas(self) -> Atlas | None:
         """The atlas on the grid, when it is known to fit."""
-        raise NotImplementedError
+        if (given := self.reference("atlas")) is not None:
+            return Atlas(self.grid.image(np.rint(given.dataobj).astype(np.uint8)))
+        return cerebra().on(self.grid) if self.grid.space == "mni" else None

@@ -51,11 +51,9 @@ def describe(header: Header, stored: np.ndarray) -> Survey:
     sample = real_values(volume[::step, ::step, ::step], header)
     background = _background(volume, header)
     inside = np.isfinite(sample) & (sample != background)
-    if not inside.any():
-        raise InputError(f"{header.voxels}: blank, with nothing but background. Make it again, or remove it.")
     # The rim of a resampled map is a blend of brain and background.
     core = ndimage.binary_erosion(inside, border_value=1)
-    values = sample[core if core.sum() > inside.sum() / 4 else inside]
+    values = sample[core if core.sum() > inside.sum() / 4 else inside] if inside.any() else np.zeros(1)
     return Survey(
         hash=hash_stored(stored, header),
         stamp=list(sources.stamp(header.voxels)[:2]),

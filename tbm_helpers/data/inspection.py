@@ -1,0 +1,147 @@
+"""Everything that is known of a cohort before any training, as data and as a report."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pandas as pd
+
+from tbm_helpers.data.checks import describe_grid
+from tbm_helpers.data.cohort import GROUPS, Cohort
+from tbm_helpers.data.grid import Grid
+from tbm_helpers.data.scales import SCALES
+from tbm_helpers.data.survey import Survey
+from tbm_helpers.errors import InputError
+
+_SPACES = {
+    "mni": "MNI, so the atlas fits",
+    "adni": "ADNI's own template: slices go by the paper's voxel indices",
+    "unknown": "not known to be MNI (`-p space mni` if it is)",
+}
+_EXAMPLES = 3
+_PROBLEMS_IN_ERROR = 20
+
+
+def count_groups(scans: pd.DataFrame) -> dict[str, int]:
+    """The people in each group that has any."""
+    counts = Counter(scans.drop_duplicates("participant_id").diagnosis)
+    return {group: counts[group] for group in GROUPS if counts[group]}
+
+
+@dataclass(frozen=True, eq=False)
+class Inspection:
+    data: str
+    labels: str | None  # the table that was read; None where folders give the diagnoses
+    scans: pd.DataFrame  # as `Cohort.scans`
+    excluded: pd.DataFrame  # item, reason
+    problems: tuple[str, ...]  # each one stops a run
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]  # limits to state beside results; they name nobody
+    scale: str | None  # None where it can't be told
+    grid: Grid | None  # None for T1 scans, which need not share one
+    orientation: str
+    simulated: bool
+    origin: str
+    fingerprint: str
+    statistics: pd.DataFrame  # see `checks.map_statistics`
+    surveys: Mapping[str, Survey]  # by `scans.path`
+    references: Mapping[str, str]
+
+    @property
+    def kind(self) -> Literal["jacobian", "grey_matter", "t1"]:
+        return "t1" if self.scale == "t1" else "grey_matter" if self.scale == "grey_matter" else "jacobian"
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        """Each scan's `volumes.content_hash`."""
+        pairs = zip(self.scans.scan, self.scans.path, strict=True)
+        return {scan: self.surveys[source].hash for scan, source in pairs if source in self.surveys}
+
+    def require_sound(self) -> None:
+        if len(self.problems) == 1:
+            raise InputError(self.problems[0])
+        if self.problems:
+            lines = [f"- {problem}" for problem in self.problems[:_PROBLEMS_IN_ERROR]]
+            if len(self.problems) > len(lines):
+                lines.append(f"`tbm check` lists the other {len(self.problems) - len(lines)}.")
+            raise InputError("\n".join([f"{self.data} has {len(self.problems)} problems:", *lines]))
+
+    def cohort(self) -> Cohort:
+        self.require_sound()
+        if self.kind == "t1" or self.grid is None or self.scale is None:
+            raise InputError(
+                f"{self.data}: these are T1 scans, not Jacobian maps. `tbm run` registers them by itself, and "
+                "`tbm jacobian FOLDER --out DIR` writes their maps. If they are maps, say so with `-p scale`."
+            )
+        return Cohort(
+            scans=self.scans,
+            grid=self.grid,
+            origin=self.origin,
+            simulated=self.simulated,
+            kind=self.kind,
+            fingerprint=self.fingerprint,
+            excluded=self.excluded,
+            notes=self.notes,
+            scale=self.scale,
+            orientation=self.orientation,
+            surveys=self.surveys,
+            references=self.references,
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        """What `tbm check --json` prints."""
+        grid = self.grid and {"shape": list(self.grid.shape), "voxel_mm": self.grid.voxel_mm.round(4).tolist()}
+        return {
+            "subjects": int(self.scans.participant_id.nunique()),
+            "scans": len(self.scans),
+            "groups": count_groups(self.scans),
+            "excluded": self.excluded.to_dict("records"),
+            "problems": list(self.problems),
+            "warnings": list(self.warnings),
+            "notes": list(self.notes),
+            "kind": self.kind,
+            "scale": self.scale,
+            "grid": grid,
+            "space": self.grid and self.grid.space,
+            "orientations": dict(Counter(survey.axes for survey in self.surveys.values())),
+            "outliers": self.statistics.scan[self.statistics.outlying != ""].tolist(),
+            "simulated": self.simulated,
+            "fingerprint": self.fingerprint,
+        }
+
+    def report(self, slices: str = "") -> str:
+        """The check as plain text. `slices` is a sentence on what the slices will cover."""
+        summary = self.to_json()
+        groups = ", ".join(f"{count} {group}" for group, count in summary["groups"].items())
+        stored = ", ".join(f"{count} stored as {axes}" for axes, count in summary["orientations"].items())
+        facts = {
+            "Data": self.data + (" (simulated)" if self.simulated else ""),
+            "Labels": self.labels or ("the folders' names" if groups else "none"),
+            "People": f"{summary['subjects']} with {summary['scans']} scans" + (f": {groups}" if groups else ""),
+            "Values": SCALES.get(self.scale or "", "unknown") + "; `tbm run` will register them" * (self.kind == "t1"),
+            "Grid": self.grid and describe_grid(self.grid),
+            "Space": self.grid and _SPACES[self.grid.space],
+            "Orientation": stored and f"{stored}; all are read as RAS",
+            "Slices": slices,
+            "Outlying": self.grid and (", ".join(summary["outliers"]) or "no map"),
+        }
+        lines = [f"{name:<12} {fact}" for name, fact in facts.items() if fact]
+        sections = {
+            f"Left out ({len(self.excluded)}; `tbm check --json` lists each)": self._left_out(),
+            "Limits": self.notes,
+            "Worth a look": self.warnings,
+            f"Problems ({len(self.problems)}), each of which stops a run": self.problems,
+        }
+        for title, entries in sections.items():
+            lines += ["", title, *(f"- {entry}" for entry in entries)] if entries else []
+        lines += [] if self.problems else ["", "No problems found."]
+        # File names and cells are the user's text, and must not drive a terminal.
+        return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+
+    def _left_out(self) -> list[str]:
+        entries = []
+        for reason, items in self.excluded.groupby("reason", sort=False).item:
+            more = f"; and {len(items) - _EXAMPLES} more" if len(items) > _EXAMPLES else ""
+            entries.append(f"{reason} ({len(items)}): {'; '.join(items[:_EXAMPLES])}{more}")
+        return entries
