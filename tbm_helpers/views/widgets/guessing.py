@@ -1,0 +1,105 @@
+"""A quiz: guess a person's group from their map."""
+
+from functools import partial
+
+import ipywidgets as ui
+import numpy as np
+from PIL import Image
+from scipy.special import bdtrc
+
+from tbm_helpers.data.cohort import Cohort
+from tbm_helpers.data.grid import AXES
+from tbm_helpers.views.style import GROUP_COLOURS
+from tbm_helpers.views.widgets.brain import LANDMARKS, Brain
+from tbm_helpers.views.widgets.canvas import INK, WIDTH, Canvas
+from tbm_helpers.views.widgets.layers import Layer, Layers
+from tbm_helpers.views.widgets.panel import Panel, row
+from tbm_helpers.views.widgets.scales import LOG_JACOBIAN
+
+
+def quiz(cohort: Cohort, seed: int = 0) -> "Quiz":
+    """Guess the group from a map, then see the answer and the running score. A seed fixes the order of the people."""
+    return Quiz(cohort, seed)
+
+
+class Quiz(Panel):
+    def __init__(self, cohort: Cohort, seed: int) -> None:
+        super().__init__()
+        self.cohort, self.brain, self.layers = cohort, Brain(cohort), Layers(cohort)
+        # Equal numbers from each group, so that always naming the largest one earns no more than chance.
+        shuffled = cohort.people.sample(frac=1, random_state=seed)
+        fewest = min((shuffled.diagnosis == group).sum() for group in cohort.groups)
+        self.deck = shuffled.groupby("diagnosis").head(fewest).sample(frac=1, random_state=seed + 1).diagnosis
+        self.guesses: list[str] = []
+        self.turn = 0
+        self._cuts = self._choose_cuts()
+        self.answers = {group: ui.Button(description=group) for group in cohort.groups}
+        self.next = ui.Button(description="Next person", button_style="primary", disabled=True)
+        for group, button in self.answers.items():
+            self.watch(button, then=partial(self._guess, group))
+        self.watch(self.next, then=self._advance)
+        self.start(self.picture, row(*self.answers.values(), self.next), self.readout)
+
+    def _choose_cuts(self) -> list[tuple[int, int]]:
+        hippocampus, ventricle = (self.brain.landmark(name) for name in LANDMARKS[::2])
+        if hippocampus[2] == ventricle[2]:
+            heights = np.flatnonzero(self.brain.mask.any(axis=(0, 1)))
+            return [(2, int(heights[int(share * len(heights))])) for share in (0.3, 0.5, 0.7)]
+        return [(1, hippocampus[1]), (2, hippocampus[2]), (2, ventricle[2])]
+
+    @property
+    def answered(self) -> bool:
+        return len(self.guesses) > self.turn
+
+    def _guess(self, group: str) -> None:
+        if not self.answered:
+            self.guesses.append(group)
+        self._enable()
+
+    def _advance(self) -> None:
+        if self.answered and self.turn + 1 < len(self.deck):
+            self.turn += 1
+        self._enable()
+
+    def _enable(self) -> None:
+        for button in self.answers.values():
+            button.disabled = self.answered
+        self.next.disabled = not self.answered or len(self.guesses) == len(self.deck)
+
+    def draw(self) -> tuple[Image.Image, list[str]]:
+        layer, truth = self.layers.person(self.deck.index[self.turn]), self.deck.iloc[self.turn]
+        panes = self.brain.panes([axis for axis, _ in self._cuts], top=34)
+        floor = max(pane.box[3] for pane in panes)
+        canvas = Canvas(floor + 54, self.cohort.origin)
+        for pane, (axis, index) in zip(panes, self._cuts, strict=True):
+            self.brain.draw(canvas, pane, index, layer, layer.scale, 0.75 if self.brain.has_anatomy else 1)
+            canvas.sides(pane.box, axis)
+            title = f"{AXES[axis]}, {'xyz'[axis]} = {round(self.cohort.grid.positions_mm(axis)[index])} mm"
+            canvas.text((pane.box[0] + pane.box[2]) / 2, 6, title, align=0.5)
+        canvas.bar(layer.scale, WIDTH // 2 - 210, floor + 10, 420)
+        label = f"Person {self.turn + 1} of {len(self.deck)}: {truth if self.answered else '?'}"
+        canvas.text(10, floor + 14, label, 24, GROUP_COLOURS[truth] if self.answered else INK)
+        if not self.answered:
+            return canvas.image, [f"Which group is this person in: {' or '.join(self.answers)}?", self._score()]
+        verdict = f"Right: {truth}." if self.guesses[-1] == truth else f"No: {truth}, not {self.guesses[-1]}."
+        return canvas.image, [verdict, self._score(), *self._clues(layer)]
+
+    def _score(self) -> str:
+        count, chance = len(self.guesses), 1 / len(self.answers)
+        if not count:
+            return f"Each group comes up equally often, so guessing scores {chance:.0%}."
+        right = int((self.deck.iloc[:count] == self.guesses).sum())
+        luck = bdtrc(right - 1, count, chance)
+        return (
+            f"{'Final score' if count == len(self.deck) else 'Score'}: {right} of {count} ({right / count:.0%}). Guessing "
+            f"scores {chance:.0%}, and does at least this well {'under 1%' if luck < 0.01 else f'{luck:.0%}'} of the time."
+        )
+
+    def _clues(self, layer: Layer) -> list[str]:
+        """The volumes that a practised eye would have looked at."""
+        clues = []
+        for title, names in (("Hippocampus", LANDMARKS[:2]), ("Lateral ventricles", LANDMARKS[2:])):
+            if layer.scale.units == LOG_JACOBIAN and set(names) <= set(self.brain.regions):
+                logs = np.concatenate([layer.values[box][inside] for inside, box in map(self.brain.inside, names)])
+                clues.append(f"{title}: {layer.scale.words(np.log(np.exp(logs).mean()))}.")
+        return [" ".join(clues)] if clues else []

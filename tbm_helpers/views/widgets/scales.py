@@ -1,0 +1,70 @@
+"""From a map's values to colours and to words."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from matplotlib import colormaps
+
+from tbm_helpers.views.style import CHANGE_CMAP
+
+LOG_JACOBIAN = "log-Jacobian"
+_PERCENTS = (2, 5, 10, 20, 30, 50, 100, 200, 300)
+_SHARES = (0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2)
+
+
+@cache
+def _palette(name: str) -> np.ndarray:
+    # An odd length gives "no change" a colour of its own.
+    return colormaps[name](np.linspace(0, 1, 255), bytes=True)[:, :3].copy()
+
+
+@dataclass(frozen=True)
+class Scale:
+    limit: float  # the value that gets the strongest colour
+    units: str = LOG_JACOBIAN
+    signed: bool = True
+    hidden: float = 0  # the share of `limit` below which values get no colour
+
+    @property
+    def low(self) -> float:
+        return -self.limit if self.signed else 0
+
+    def colours(self, values: np.ndarray) -> np.ndarray:
+        shares = np.clip((values - self.low) / (self.limit - self.low), 0, 1)
+        return _palette(CHANGE_CMAP if self.signed else "inferno").take(np.rint(shares * 254).astype(np.uint8), 0)
+
+    def hides(self, values: np.ndarray) -> np.ndarray:
+        return np.abs(values) < self.hidden * self.limit
+
+    def tick(self, value: float) -> str:
+        if self.units != LOG_JACOBIAN:
+            return f"{value:.3g}"
+        return f"{np.expm1(value):+.0%}" if abs(value) > 1e-9 else "no change"
+
+    def choices(self) -> dict[str, float]:
+        """Limits to offer, by their labels. The scale's own is among them."""
+        if self.units == LOG_JACOBIAN:
+            limits = sorted({self.limit, *(float(np.log1p(percent / 100)) for percent in _PERCENTS)})
+        else:
+            limits = [self.limit * share for share in _SHARES]
+        return {f"{self.tick(-limit if self.signed else 0)} to {self.tick(limit)}": limit for limit in limits}
+
+    def words(self, value: float, against: str = "the template") -> str:
+        """Such as "12% smaller than the template"."""
+        if self.units != LOG_JACOBIAN:
+            return f"{value:.3g} {self.units}".strip()
+        change = float(np.expm1(value))
+        if abs(change) < 0.005:
+            return f"the same size as {against}"
+        return f"{abs(change):.0%} {'larger' if change > 0 else 'smaller'} than {against}"
+
+
+def fitted(values: np.ndarray, units: str) -> Scale:
+    """A round scale that holds all but the most extreme thousandth of the values that are not zero."""
+    present = values[values != 0]
+    high = float(np.quantile(np.abs(present), 0.999)) if present.size else 1.0
+    if units == LOG_JACOBIAN:
+        percent = next((percent for percent in _PERCENTS if np.log1p(percent / 100) >= high), _PERCENTS[-1])
+        return Scale(float(np.log1p(percent / 100)))
+    return Scale(float(f"{high:.2g}"), units, signed=bool((present < 0).any()))
