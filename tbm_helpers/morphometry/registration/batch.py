@@ -1,0 +1,130 @@
+"""From a table of T1 scans to a cohort folder of Jacobian maps."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import pandas as pd
+from filelock import FileLock
+from joblib import Parallel, delayed
+
+from tbm_helpers import files
+from tbm_helpers.data import sources
+from tbm_helpers.data.headers import parts, read_header
+from tbm_helpers.data.loading import UNORIENTED_NOTE
+from tbm_helpers.data.volumes import hash_stored, read_stored, read_volume
+from tbm_helpers.errors import InputError
+from tbm_helpers.morphometry.registration.building import Builder
+from tbm_helpers.morphometry.registration.chain import register
+from tbm_helpers.morphometry.registration.folder import PERSON, MapFolder, Record
+from tbm_helpers.morphometry.registration.template import Template
+from tbm_helpers.morphometry.registration.workers import Failure, each
+
+
+def make_maps(
+    scans: pd.DataFrame,
+    out: Path,
+    template: str | Path | Template = "auto",
+    seed: int = 0,
+    jobs: int | None = None,
+    progress: Callable[[str], None] = print,
+    *,
+    orientation: str = "header",
+    notes: Sequence[str] = (),
+    add: bool = False,
+) -> pd.DataFrame:
+    """Register `scans`, write the cohort folder `out`, and return the QC table, with a row for each scan.
+
+    `template` is `auto`, `mni`, `study` or a file; `seed` draws a study template's members. Maps in `out` are reused
+    where the scan's content and the template are the same. With `add`, other scans that were registered to this
+    template earlier stay in the cohort, and `auto` keeps the folder's template.
+    `notes` go into `cohort.json`.
+    """
+    _check(scans)
+    folder = MapFolder(Path(out))
+    folder.claim()
+    with FileLock(folder.state / "lock"):
+        records = _identify(scans, folder.records(), orientation)
+        keys = [records[scan].get("key") for scan in scans.scan]
+        readable = scans.reindex(columns=[*PERSON, "path"]).assign(key=keys).dropna(subset="key")
+        if readable.empty:
+            raise InputError(records[scans.scan.iloc[0]]["qc"]["reason"])
+        if add and template == "auto" and (own := folder.root / "reference" / "template.nii.gz").exists():
+            template = own
+        reference = Builder(folder.state / "templates", orientation, jobs, progress).choose(template, readable, seed)
+        target = Template.load(reference)
+        records = _resume(folder, records, target.key, add)
+        folder.install(reference)
+        todo = {row.scan: row.path for row in readable.itertuples() if "qc" not in records[row.scan]}
+        if todo:
+            progress(f"Registering {len(todo)} of {len(records)} scans to {target.name}")
+        tasks = {scan: (path, orientation, target, folder, records[scan]) for scan, path in todo.items()}
+        for done, (scan, result) in enumerate(each(_map_scan, tasks, jobs), 1):
+            records[scan] |= {"qc": {"reason": result.reason}} if isinstance(result, Failure) else result
+            reason = records[scan]["qc"]["reason"]
+            progress(f"{done}/{len(tasks)} {scan}" + (f" failed: {reason}" if reason else ""))
+        unoriented = [UNORIENTED_NOTE for record in records.values() if record.get("unoriented")]
+        qc = folder.write_tables(records, target, list(dict.fromkeys([*notes, *unoriented])))
+    if not qc.passed.any():
+        raise InputError(f"No scan could be registered (see {folder.root / 'qc.csv'}). {qc.scan[0]}: {qc.reason[0]}")
+    return qc
+
+
+def _check(scans: pd.DataFrame) -> None:
+    if scans.empty:
+        raise InputError("There are no scans to register. Give T1 scans, or a folder of them.")
+    for scan, repeated in zip(scans.scan, scans.scan.str.casefold().duplicated(), strict=True):
+        if repeated or not re.fullmatch(r"\w[\w.\-]*", scan):
+            raise InputError(f"The scan name {scan!r} is repeated, or cannot be a file's name. Rename the scan.")
+
+
+def _identify(scans: pd.DataFrame, earlier: dict[str, Record], orientation: str) -> dict[str, Record]:
+    """A new record for each scan: who it is, and a key for its content, or else why it cannot be read."""
+
+    def content(scan: str, path: str) -> Record:
+        try:
+            header = read_header(path, orientation)
+            stamp = files.digest(path, orientation, [sources.stamp(part) for part in parts(path).values()])
+            known = earlier.get(scan, {})
+            if known.get("stamp") == stamp:
+                key = known["key"]
+            else:
+                key = files.digest(hash_stored(read_stored(header), header), header.affine.tolist())
+        except InputError as error:
+            return {"qc": {"reason": str(error)}}
+        return {"stamp": stamp, "key": key, "unoriented": not header.oriented}
+
+    contents = Parallel(4, require="sharedmem")(delayed(content)(row.scan, str(row.path)) for row in scans.itertuples())
+    people = json.loads(scans.reindex(columns=PERSON).to_json(orient="records"))
+    return {person["scan"]: found | {"person": person} for person, found in zip(people, contents, strict=True)}
+
+
+def _resume(folder: MapFolder, wanted: dict[str, Record], template: str, add: bool) -> dict[str, Record]:
+    """The cohort's records, with earlier results where they still hold. Every other map is withdrawn."""
+    earlier = folder.records()
+    valid = {
+        scan: record
+        for scan, record in earlier.items()
+        if record["template"] == template
+        and (record["key"] == wanted[scan].get("key") if scan in wanted else add)
+        and folder.holds(scan, record)
+    }
+    stale = {*earlier, *wanted} - {*valid}
+    if any(scan in earlier or "key" in wanted[scan] for scan in stale):
+        folder.withdraw_tables()
+    for scan in stale:
+        folder.withdraw(scan)
+    records = {scan: record for scan, record in valid.items() if scan not in wanted}
+    for scan, record in wanted.items():
+        records[scan] = valid.get(scan, {}) | record | {"template": template}
+        if scan in valid and records[scan] != valid[scan]:
+            folder.remember(scan, records[scan])
+    return records
+
+
+def _map_scan(path: str, orientation: str, template: Template, folder: MapFolder, record: Record) -> Record:
+    scan = record["person"]["scan"]
+    result = folder.write_scan(scan, register(read_volume(path, orientation), template))
+    folder.remember(scan, record | result)
+    return result

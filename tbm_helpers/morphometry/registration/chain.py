@@ -1,0 +1,124 @@
+"""One scan, from its voxels to its Jacobian map."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from nibabel import Nifti1Image
+from scipy import ndimage
+
+from tbm_helpers.data.atlas import cerebra, region_table
+from tbm_helpers.morphometry.registration import engine
+from tbm_helpers.morphometry.registration.alignment import Aligned, align
+from tbm_helpers.morphometry.registration.fields import (
+    box_around,
+    moved,
+    points,
+    sample,
+    shrink,
+    unfold,
+    values,
+    within,
+)
+from tbm_helpers.morphometry.registration.template import Template, brain_mask
+
+# greedy's options: iterations at each level from coarse to fine, then the smoothing of each step and of the total.
+WHOLE_BRAIN = "-n 40x50x8 -s 2vox 0.5vox"
+DEEP_BRAIN = "-n 30x14 -s 2vox 0vox"
+# Small structures that Alzheimer's disease changes first. A box around them holds under a fifth of the volume.
+DEEP_REGIONS = ("hippocampus", "amygdala", "lateral_ventricle", "inferior_lateral_ventricle")
+DEEP_MM, FADE_MM = 1.2, 6
+
+
+@dataclass(frozen=True, eq=False)
+class Registered:
+    """A scan against a template. The arrays are on the template's grid."""
+
+    template: Template
+    aligned: Aligned
+    displacement: np.ndarray  # the non-linear part, from the template to the person
+    jacobian: np.ndarray  # its plain determinant; 1 outside `mask`
+    warped: np.ndarray  # the person's brain in the template's shape
+    seen: np.ndarray  # where the scan has data
+    anatomy: np.ndarray  # the template's own brain
+    mask: np.ndarray
+
+    @property
+    def distance_mm(self) -> np.ndarray:
+        """How far each voxel moved: the measure of deformation-based morphometry (DBM)."""
+        return np.linalg.norm(self.displacement, axis=-1) * self.mask
+
+    def in_scan(self, at: np.ndarray) -> np.ndarray:
+        """Where world points of the template lie in the scan's world."""
+        field = Nifti1Image(self.displacement, self.template.grid.affine)
+        return moved(self.aligned.to_scan, at + sample(field, at, outside=None))
+
+    def volumes(self) -> pd.DataFrame:
+        """Each region's volume in the person's own head, both sides together.
+
+        `covered` is the share of the region that the maps' planes hold. Regions under half covered are left out.
+        """
+        table, grid, whole = region_table(), self.template.grid, cerebra()
+        heights = np.arange(whole.image.shape[2]) * whole.image.affine[2, 2] + whole.image.affine[2, 3]
+        low, high = grid.positions_mm(2)[[0, -1]] + np.array([-0.5, 0.5]) * grid.voxel_mm[2]
+        planes = (heights >= low) & (heights < high) if self.template.is_slab else slice(None)
+
+        def by_region(labels: np.ndarray, weights: np.ndarray | None = None) -> pd.Series:
+            totals = np.bincount(
+                labels[labels > 0], None if weights is None else weights[labels > 0], table.label.max() + 1
+            )
+            return pd.Series(totals[table.label], table.region).groupby("region").sum()
+
+        volume = by_region(self.template.atlas.labels, self.jacobian) * grid.voxel_mm.prod() * self.aligned.scale
+        covered = by_region(whole.labels[:, :, planes]) / by_region(whole.labels)
+        return pd.DataFrame({"volume_mm3": volume.round(1), "covered": covered.round(2)})[covered >= 0.5].reset_index()
+
+
+def register(scan: Nifti1Image, template: Template, refine: bool = True) -> Registered:
+    """The whole chain. Without `refine`, the deep structures get no finer pass of their own."""
+    return deform(align(scan, template.t1), template, refine)
+
+
+def deform(aligned: Aligned, template: Template, refine: bool = True) -> Registered:
+    """The non-linear half of the chain: the whole brain at 2 mm, then the deep structures at 1.2 mm."""
+    grid, anatomy = template.grid, template.anatomy
+    mask, start = brain_mask(anatomy), points(grid)
+    whole = _whole_brain(aligned.brain, template, mask)
+    at = start
+    if refine and grid.voxel_mm.max() < 2 and (deep := template.atlas.mask(*DEEP_REGIONS)).any():
+        at = start + sample(_deep_brain(aligned.brain, template, deep, whole), start)
+    displacement = at + sample(whole, at, outside=None) - start
+    jacobian = np.where(mask, unfold(displacement, grid, mask), np.float32(1))
+    end = start + displacement
+    seen = within(aligned.brain, end)
+    warped = sample(aligned.brain, end, outside=None) * seen
+    return Registered(template, aligned, displacement, jacobian, warped, seen, anatomy, mask)
+
+
+def _whole_brain(brain: Nifti1Image, template: Template, mask: np.ndarray) -> Nifti1Image:
+    voxel_mm = max(2.0, template.grid.voxel_mm.max())
+    grid = box_around(mask, template.grid.affine, 6, voxel_mm, multiple=4)
+    at = points(grid)
+    return _match(grid.image(sample(shrink(template.t1, voxel_mm), at)), shrink(brain, voxel_mm), at, WHOLE_BRAIN)
+
+
+def _deep_brain(brain: Nifti1Image, template: Template, deep: np.ndarray, whole: Nifti1Image) -> Nifti1Image:
+    """What `whole` left undone around the deep structures, fading to nothing at the faces of their box."""
+    grid = box_around(deep, template.grid.affine, FADE_MM + 1, DEEP_MM, multiple=2)
+    at = points(grid)
+    target = sample(template.t1, at)
+    # An average of many brains has softer edges than any one brain, and soft edges are matched less exactly.
+    target = np.maximum(target + 0.5 * (target - ndimage.gaussian_filter(target, 1.5)), 0)
+    field = values(_match(grid.image(target), brain, at + sample(whole, at, outside=None), DEEP_BRAIN))
+    for axis, size in enumerate(grid.shape):
+        inward = (np.minimum(np.arange(size), np.arange(size)[::-1]) * DEEP_MM / FADE_MM).clip(0, 1)
+        np.moveaxis(field, axis, -1)[...] *= np.sin(inward * np.pi / 2) ** 2
+    return Nifti1Image(field, grid.affine)
+
+
+def _match(target: Nifti1Image, brain: Nifti1Image, at: np.ndarray, options: str) -> Nifti1Image:
+    """Register `brain`, as it looks at the points `at`, to `target`."""
+    seen = within(brain, at)
+    # The template stands in for what the scan does not cover, so that the cut is not mistaken for the brain's edge.
+    moving = np.where(seen, sample(brain, at, outside=None), values(target))
+    return engine.deform(target, moving, seen & ndimage.maximum_filter(values(target) > 0.1, 5), options)

@@ -1,0 +1,102 @@
+"""Sampling images and displacement fields. A field is (X, Y, Z, 3), in millimetres along the world's axes."""
+
+from itertools import product
+
+import numpy as np
+from nibabel import Nifti1Image
+from nibabel.affines import apply_affine, from_matvec, voxel_sizes
+from scipy import ndimage
+
+from tbm_helpers.data.grid import Grid
+from tbm_helpers.morphometry.jacobian import jacobian_determinant
+
+SMALLEST_JACOBIAN = 1 / 32
+
+
+def values(image: Nifti1Image) -> np.ndarray:
+    return np.asarray(image.dataobj, dtype=np.float32)
+
+
+def grid_of(image: Nifti1Image) -> Grid:
+    return Grid(image.shape[:3], image.affine)
+
+
+def points(grid: Grid) -> np.ndarray:
+    """The world coordinates of every voxel, as (X, Y, Z, 3)."""
+    affine = grid.affine[:3].astype(np.float32)
+    i, j, k = (np.arange(size, dtype=np.float32)[:, None] * affine[:, axis] for axis, size in enumerate(grid.shape))
+    return (i[:, None] + j + affine[:, 3])[:, :, None] + k
+
+
+def moved(affine: np.ndarray, at: np.ndarray) -> np.ndarray:
+    """`apply_affine` in single precision, which halves the cost on millions of points."""
+    single = affine[:3].astype(np.float32)
+    return (at.reshape(-1, 3) @ single[:, :3].T + single[:, 3]).reshape(at.shape)
+
+
+def sample(image: Nifti1Image, at: np.ndarray, order: int = 1, outside: float | None = 0.0) -> np.ndarray:
+    """An image or a field at world points (..., 3). `outside=None` continues the border's values."""
+    data = np.asarray(image.dataobj)
+    voxels = np.moveaxis(moved(np.linalg.inv(image.affine), at), -1, 0).astype(float, order="C")
+    beyond = {"mode": "nearest"} if outside is None else {"cval": outside}
+    if data.ndim == 3:
+        return ndimage.map_coordinates(data, voxels, order=order, **beyond)
+    return np.stack([ndimage.map_coordinates(data[..., n], voxels, order=order, **beyond) for n in range(3)], axis=-1)
+
+
+def within(image: Nifti1Image, at: np.ndarray) -> np.ndarray:
+    """Which world points lie in the image's field of view."""
+    voxels = moved(np.linalg.inv(image.affine), at)
+    return ((voxels > -0.5) & (voxels < np.array(image.shape[:3], np.float32) - 0.5)).all(axis=-1)
+
+
+def shrink(image: Nifti1Image, voxel_mm: float) -> Nifti1Image:
+    """Average whole blocks of voxels, to come as near to `voxel_mm` as that allows."""
+    factors = np.maximum(1, (voxel_mm / voxel_sizes(image.affine) + 0.4).astype(int))
+    data = values(image)
+    for axis, factor in enumerate(factors):
+        if factor > 1:
+            rows = np.moveaxis(data, axis, 0)
+            data = np.moveaxis(
+                sum(rows[n::factor][: len(rows) // factor] for n in range(factor)) / int(factor), 0, axis
+            )
+    return Nifti1Image(data, image.affine @ from_matvec(np.diag(factors).astype(float), (factors - 1) / 2))
+
+
+def bounds(mask: np.ndarray) -> tuple[slice, ...]:
+    """The smallest box around a mask that is not empty."""
+    used = (np.flatnonzero(mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1)))
+    return tuple(slice(int(planes[0]), int(planes[-1]) + 1) for planes in used)
+
+
+def box_around(mask: np.ndarray, affine: np.ndarray, margin_mm: float, voxel_mm: float, multiple: int = 1) -> Grid:
+    """An upright grid around a mask, with a multiple of `multiple` voxels on each axis."""
+    corners = apply_affine(affine, list(product(*((span.start, span.stop - 1) for span in bounds(mask)))))
+    low, high = corners.min(axis=0) - margin_mm, corners.max(axis=0) + margin_mm
+    x, y, z = (int(size) * multiple for size in np.ceil(((high - low) / voxel_mm + 1) / multiple))
+    origin = np.round((low + high - (np.array([x, y, z]) - 1) * voxel_mm) / 2)
+    return Grid((x, y, z), from_matvec(np.eye(3) * voxel_mm, origin))
+
+
+def inverse(field: Nifti1Image, at: np.ndarray) -> np.ndarray:
+    """The points that a smooth, small field takes to `at`, by fixed-point iteration."""
+    source = at
+    for _ in range(4):
+        source = at - sample(field, source, outside=None)
+    return source
+
+
+def unfold(field: np.ndarray, grid: Grid, mask: np.ndarray) -> np.ndarray:
+    """Smooth `field` in place wherever it folds or nearly collapses inside `mask`, and return its Jacobian."""
+    jacobian = jacobian_determinant(field, grid.affine)
+    for _ in range(30):
+        collapsed = (jacobian < SMALLEST_JACOBIAN) & mask
+        if not collapsed.any():
+            break
+        for spot in ndimage.find_objects(ndimage.label(collapsed, np.ones((3, 3, 3)))[0]):
+            near = tuple(slice(max(span.start - 6, 0), span.stop + 6) for span in spot)
+            weight = ndimage.gaussian_filter(collapsed[near].astype(np.float32), 1.2)
+            smooth = ndimage.gaussian_filter(field[near], 1.0, axes=(0, 1, 2), mode="nearest")
+            field[near] += (weight / weight.max())[..., None] * (smooth - field[near])
+        jacobian = jacobian_determinant(field, grid.affine)
+    return jacobian

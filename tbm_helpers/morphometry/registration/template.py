@@ -1,0 +1,94 @@
+"""A template: the brain that scans are registered to, the grid of their maps, and the atlas on that grid."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+from nibabel import Nifti1Image
+from nibabel.affines import from_matvec
+from scipy import ndimage
+
+from tbm_helpers import files
+from tbm_helpers.data.atlas import Atlas, cerebra, icbm152, resample
+from tbm_helpers.data.grid import Grid, Space
+from tbm_helpers.data.volumes import read_volume
+from tbm_helpers.morphometry.registration.fields import box_around, shrink, values
+from tbm_helpers.morphometry.registration.intensity import tissue_levels
+
+MAP_MM = 1.5  # under a third of the voxels of 1 mm, and finer than the deformation is smooth
+RECIPE = 1  # raise this whenever the chain's output changes, so that no earlier map is reused
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    name: str
+    t1: Nifti1Image  # a whole brain, white matter near 1; ICBM152 stands in for what a slab lacks
+    grid: Grid  # of the maps: the whole brain, or a slab's planes
+    atlas: Atlas  # on `grid`
+    members: tuple[str, ...] = ()  # the keys of the scans that were averaged
+
+    @property
+    def anatomy(self) -> np.ndarray:
+        """`t1` on the maps' grid."""
+        return values(resample(shrink(self.t1, self.grid.voxel_mm.min()), self.grid))
+
+    @property
+    def is_slab(self) -> bool:
+        return bool(self.grid.shape[2] < maps_grid(self.t1, "unknown").shape[2] - 8)
+
+    @property
+    def key(self) -> str:
+        voxels = hashlib.sha256(values(self.t1).tobytes() + self.atlas.labels.tobytes()).hexdigest()
+        return files.digest(RECIPE, voxels, self.t1.affine.tolist(), self.grid.affine.tolist(), self.grid.shape)
+
+    def planes(self, kept: slice) -> "Template":
+        """The same template, with maps of only these axial planes."""
+        labels = self.atlas.labels[:, :, kept]
+        grid = Grid(labels.shape, self.grid.affine @ from_matvec(np.eye(3), [0, 0, kept.start]), self.grid.space)
+        return replace(self, grid=grid, atlas=Atlas(grid.image(labels)))
+
+    def save(self, folder: Path) -> None:
+        """Write the files of a cohort's `reference/`."""
+        anatomy = self.anatomy
+        mask = brain_mask(anatomy)
+        images = {"template": anatomy, "mask": mask.astype(np.uint8), "atlas": self.atlas.labels}
+        with files.atomic(folder) as partial:
+            partial.mkdir()
+            for name, array in images.items():
+                self.grid.image(array).to_filename(partial / f"{name}.nii.gz")
+            self.t1.to_filename(partial / "target.nii.gz")
+            description = {"name": self.name, "space": self.grid.space, "members": self.members, "recipe": RECIPE}
+            files.write_json(partial / "template.json", description)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Template":
+        description = files.read_json(folder / "template.json")
+        labels = read_volume(folder / "atlas.nii.gz")
+        grid = Grid(labels.shape, labels.affine, description["space"])
+        atlas = Atlas(grid.image(values(labels).astype(np.uint8)))
+        target = read_volume(folder / "target.nii.gz")
+        return cls(description["name"], target, grid, atlas, tuple(description["members"]))
+
+
+def brain_mask(anatomy: np.ndarray) -> np.ndarray:
+    """Filled plane by plane, since a slab cuts the ventricles open."""
+    in_plane = ndimage.generate_binary_structure(2, 1)[..., None]
+    return ndimage.binary_fill_holes(anatomy > 0.2, in_plane)
+
+
+def maps_grid(t1: Nifti1Image, space: Space) -> Grid:
+    voxel_mm = max(MAP_MM, round(float(nib.affines.voxel_sizes(t1.affine).min()), 2))
+    return replace(box_around(values(t1) > 0.2, t1.affine, 4, voxel_mm), space=space)
+
+
+@cache
+def mni_template(voxel_mm: int = 1) -> Template:
+    """ICBM152 with CerebrA. Larger voxels give a quick, rough registration, for tests."""
+    whole = shrink(icbm152(), voxel_mm)
+    data = values(whole) / float(tissue_levels(values(whole)[values(whole) > 0])[2])
+    t1 = Nifti1Image(data, whole.affine)
+    grid = maps_grid(t1, "mni")
+    return Template("ICBM152", t1, grid, cerebra().on(grid))
