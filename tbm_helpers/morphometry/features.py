@@ -27,6 +27,7 @@ class Voxels:
     mask: np.ndarray
     regions: pd.DataFrame  # [scans, regions]: the mean plain Jacobian (or grey matter), both sides together
     from_atlas: bool  # whether `regions` are the atlas's, or else blocks of the grid
+    jacobians: bool = True  # False for grey-matter maps, whose values are not logarithms
 
     def image(self, vector: np.ndarray) -> Nifti1Image:
         """One value per column of `values` as a volume, 0 outside the mask."""
@@ -45,6 +46,7 @@ class Voxels:
                 regions=self.regions.to_numpy(),
                 names=self.regions.columns.to_numpy(str),
                 from_atlas=self.from_atlas,
+                jacobians=self.jacobians,
             )
 
     @classmethod
@@ -52,14 +54,15 @@ class Voxels:
         with np.load(path, allow_pickle=False) as stored:
             grid = Grid(stored["mask"].shape, stored["affine"], stored["space"].item())
             regions = pd.DataFrame(stored["regions"], columns=stored["names"].tolist())
-            return cls(stored["values"], grid, stored["mask"], regions, bool(stored["from_atlas"]))
+            flags = bool(stored["from_atlas"]), bool(stored["jacobians"])
+            return cls(stored["values"], grid, stored["mask"], regions, *flags)
 
 
 def gather_voxels(cohort: Cohort, voxel_mm: float = 4.0) -> Voxels:
     """Read each map once, averaging its brain voxels in blocks of about `voxel_mm`, and in regions."""
     if not voxel_mm > 0:
         raise InputError(f"Cannot average the maps into voxels of {voxel_mm} mm. Choose a size above 0.")
-    brain, atlas = cohort.mask, cohort.atlas
+    brain, atlas, jacobians = cohort.mask, cohort.atlas, cohort.kind == "jacobian"
     grid, mask, to_blocks = _blocks(cohort.grid, brain, voxel_mm)
     names, region_of = _atlas_regions(atlas, brain) if atlas else _grid_regions(brain)
     present = np.unique(region_of[region_of >= 0])
@@ -70,10 +73,11 @@ def gather_voxels(cohort: Cohort, voxel_mm: float = 4.0) -> Voxels:
         inside = np.asarray(cohort.read(row).dataobj)[brain]
         values[row] = to_blocks @ inside
         # A region's volume is the sum of J, which the mean of log J would understate.
-        return to_regions @ (np.exp(inside) if cohort.kind == "jacobian" else inside)
+        return to_regions @ (np.exp(inside) if jacobians else inside)
 
     means = Parallel(READERS, require="sharedmem")(delayed(summarise)(row) for row in range(len(values)))
-    return Voxels(values, grid, mask, pd.DataFrame(means, columns=names[present].tolist()), atlas is not None)
+    regions = pd.DataFrame(means, columns=names[present].tolist())
+    return Voxels(values, grid, mask, regions, atlas is not None, jacobians)
 
 
 def _averager(bins: np.ndarray, kept: np.ndarray) -> sparse.csr_array:

@@ -19,7 +19,7 @@ from tbm_helpers.morphometry import population
 from tbm_helpers.morphometry.flow import moser_flow
 from tbm_helpers.morphometry.jacobian import jacobian_determinant
 
-SMALLEST_GROUP, MOST_SUBJECTS, LARGEST_EFFECT = 5, 5000, 2.0
+SMALLEST_GROUP, MOST_SUBJECTS, LARGEST_EFFECT = 5, 10_000, 2.0
 STORED_STEP = 2.0**-10  # maps are 16-bit integers, and a power of two keeps the background at exactly 1
 T1_NOISE = 0.02  # of the brightest white matter
 
@@ -30,6 +30,7 @@ class SimulatedScan:
     jacobian: Nifti1Image  # the plain determinant of `displacement`, in the template's space
     displacement: np.ndarray  # (X, Y, Z, 3), millimetres along RAS, from the template to the person
     grid: Grid
+    mask: np.ndarray  # the template's brain
 
 
 def group_sizes(subjects: int | Mapping[str, int]) -> dict[str, int]:
@@ -95,7 +96,7 @@ def simulate_scan(diagnosis: str = "AD", seed: int = 0, voxel_mm: float = 2.0) -
     t1 = ndimage.map_coordinates(np.asarray(brain.template.dataobj), moser_flow(wanted, inverse=True), order=1)
     t1 = np.abs(t1 + (t1 > 0) * T1_NOISE * rng.standard_normal(t1.shape, dtype=np.float32))
     jacobian = jacobian_determinant(displacement, brain.grid.affine)
-    return SimulatedScan(_marked(brain.grid, t1), _marked(brain.grid, jacobian), displacement, brain.grid)
+    return SimulatedScan(_marked(brain.grid, t1), _marked(brain.grid, jacobian), displacement, brain.grid, brain.mask)
 
 
 def _generator(seed: int, stream: int = 0) -> np.random.Generator:
@@ -141,7 +142,7 @@ def _write_map(brain: population.Brain, path: Path, person: population.Person, r
 
 
 def _write_reference(folder: Path, brain: population.Brain, effect: float) -> None:
-    images = {"template": brain.template, "atlas": brain.atlas.image, "mask": brain.grid.image(np.uint8(brain.mask))}
+    images = {"template": brain.template, "atlas": brain.atlas.image, "mask": brain.grid.image(brain.mask.astype("u1"))}
     for group in GROUPS[1:]:
         images[f"true_effect_{group}"] = _marked(brain.grid, brain.true_effect(group, effect))
     for name, image in images.items():

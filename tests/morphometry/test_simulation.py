@@ -1,0 +1,211 @@
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+from nibabel.affines import apply_affine
+from scipy import ndimage
+
+from tbm_helpers import files
+from tbm_helpers.data.atlas import Atlas
+from tbm_helpers.data.loading import load_cohort
+from tbm_helpers.errors import InputError
+from tbm_helpers.morphometry import population
+from tbm_helpers.morphometry.flow import moser_flow
+from tbm_helpers.morphometry.simulation import group_sizes, simulate_cohort, simulate_scan
+
+# Shi et al. 2009: (percent against controls, Cohen's d)
+SHI = {
+    ("MCI", "left"): (-12.9, 0.92),
+    ("MCI", "right"): (-11.1, 0.78),
+    ("AD", "left"): (-24.2, 1.60),
+    ("AD", "right"): (-23.1, 1.52),
+}
+
+
+def small(folder, **changes):
+    return simulate_cohort(folder, **{"subjects": 15, "voxel_mm": 8} | changes)
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def people(folder):
+    return pd.read_csv(folder / "participants.tsv", sep="\t")
+
+
+def maps(folder, names):
+    return np.array([nib.load(folder / f"{name}_jacobian.nii.gz").get_fdata(dtype="f4") for name in names])
+
+
+def difference(patients, controls):
+    gap = patients.mean() - controls.mean()
+    return 100 * gap / controls.mean(), abs(gap) / np.sqrt((patients.var() + controls.var()) / 2)
+
+
+def draw_volumes(diagnosis, effect, count=8000):
+    rng = np.random.default_rng(["CN", "MCI", "AD"].index(diagnosis))
+    rows = [population.draw_person(diagnosis, effect, rng) for _ in range(count)]
+    return pd.DataFrame([[row.age, *row.volumes] for row in rows], columns=["age", *population.CHANGES])
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    folder = simulate_cohort(tmp_path_factory.mktemp("large"), {"CN": 300, "MCI": 300, "AD": 300}, voxel_mm=8)
+    return folder, people(folder).diagnosis.to_numpy(), maps(folder, people(folder).participant_id)
+
+
+@pytest.fixture(scope="module")
+def scan():
+    return simulate_scan("AD", seed=0, voxel_mm=2)
+
+
+def test_the_population_has_the_published_hippocampal_effect_sizes():
+    drawn = {group: draw_volumes(group, 1) for group in ("CN", "MCI", "AD")}
+    for (group, side), (percent, d) in SHI.items():
+        found = difference(drawn[group][f"{side} hippocampus"], drawn["CN"][f"{side} hippocampus"])
+        assert found == (pytest.approx(percent, abs=0.7), pytest.approx(d, abs=0.06))
+
+
+@pytest.mark.parametrize(("group", "side"), SHI)
+def test_the_written_maps_measure_as_published_within_sampling_error(large, group, side):
+    folder, diagnosis, jacobians = large
+    volumes = jacobians[:, Atlas(nib.load(folder / "reference/atlas.nii.gz")).mask("hippocampus", side=side)].mean(1)
+    percent, d = SHI[group, side]
+    found = difference(volumes[diagnosis == group], volumes[diagnosis == "CN"])
+    assert found == (pytest.approx(percent, abs=3.3), pytest.approx(d, abs=0.28))  # three standard errors
+
+
+def test_the_true_effect_map_is_the_difference_between_the_groups(large):
+    folder, diagnosis, jacobians = large
+    truth = nib.load(folder / "reference/true_effect_AD.nii.gz").get_fdata()
+    seen = np.log(jacobians[diagnosis == "AD"]).mean(0) - np.log(jacobians[diagnosis == "CN"]).mean(0)
+    assert (seen * truth).sum() / (truth**2).sum() == pytest.approx(1, abs=0.15)
+    assert np.abs(seen[truth == 0]).max() < 5 * 0.28 * np.sqrt(2 / 300)
+
+
+def test_without_an_effect_the_groups_are_one_population(tmp_path):
+    patients, controls = draw_volumes("AD", 0), draw_volumes("CN", 0)
+    assert ((patients.mean() - controls.mean()).abs() / controls.std() < 0.05).all()
+    assert not nib.load(small(tmp_path, effect=0) / "reference/true_effect_AD.nii.gz").get_fdata().any()
+
+
+def test_amplitude_and_smoothness_are_those_of_real_maps(tmp_path, real_data):
+    def texture(cohort):
+        plane = np.abs(cohort.grid.positions_mm(2) - 12).argmin()
+        rows = cohort.people.query("diagnosis == 'CN'").index
+        values = np.array([cohort.planes(row, [(2, plane)])[0] for row in rows])
+        values, mask = values - values.mean(0), cohort.mask[..., plane]
+        both = {step: mask[step:] & mask[:-step] for step in (2, 4, 6)}
+        pairs = [(values[:, step:][:, own].ravel(), values[:, :-step][:, own].ravel()) for step, own in both.items()]
+        return [np.median(values.std(0, ddof=1)[mask]), *(np.corrcoef(*pair)[0, 1] for pair in pairs)]
+
+    simulated = load_cohort(simulate_cohort(tmp_path, {"CN": 30, "AD": 5}))
+    assert texture(simulated) == pytest.approx(texture(load_cohort(real_data / "oasis-tbm")), abs=0.05)
+
+
+def test_maps_are_positive_marked_simulated_and_one_in_the_background(large):
+    folder, _, jacobians = large
+    assert jacobians.min() > 0
+    assert (jacobians[:, nib.load(folder / "reference/mask.nii.gz").get_fdata() == 0] == 1).all()
+    assert nib.load(folder / "sim-001_jacobian.nii.gz").header["descrip"] == b"simulated"
+    assert files.read_json(folder / "cohort.json")["simulated"] is True
+
+
+def test_a_cohorts_map_is_the_jacobian_of_a_fold_free_deformation(tmp_path, scan):
+    written = maps(simulate_cohort(tmp_path, {"AD": 1}, seed=0, voxel_mm=2), ["sim-001"])[0]
+    determinant = scan.jacobian.get_fdata()
+    assert determinant.min() > 0
+    assert np.median(np.abs(determinant / written - 1)[scan.mask]) < 0.03
+    assert np.corrcoef(np.log(determinant[scan.mask]), np.log(written[scan.mask]))[0, 1] > 0.99
+
+
+def test_a_scan_pulled_back_through_its_displacement_is_the_template(scan):
+    template, t1 = population.brain(2).template.get_fdata(), scan.t1.get_fdata()
+    reached = apply_affine(scan.grid.affine, np.argwhere(scan.mask)) + scan.displacement[scan.mask]
+    pulled = ndimage.map_coordinates(t1, apply_affine(np.linalg.inv(scan.t1.affine), reached).T, order=3)
+    # Noise, and the blur of interpolating twice, are all that should be left.
+    assert np.var(pulled - template[scan.mask]) < np.var(t1[scan.mask] - template[scan.mask]) / 4
+
+
+def test_the_inverse_flow_brings_each_voxel_home(scan):
+    density = scan.jacobian.get_fdata(dtype="f4")[20:60, 30:70, 20:60]
+    there = moser_flow(density)
+    back = [ndimage.map_coordinates(part, there, order=1) for part in moser_flow(density, inverse=True)]
+    assert np.abs(back - np.indices(density.shape))[:, 5:-5, 5:-5, 5:-5].max() < 0.2
+
+
+def test_the_flow_of_a_one_dimensional_density_is_its_integral():
+    phase = 2 * np.pi * np.arange(64) / 64
+    density = np.broadcast_to(1 + 0.5 * np.cos(phase)[:, None, None], (64, 4, 4))
+    integral = (phase + 0.5 * np.sin(phase)) * 64 / (2 * np.pi)
+    np.testing.assert_allclose(moser_flow(density)[0, :-1, 0, 0], integral[:-1], atol=0.1)
+
+
+def test_a_seed_gives_the_same_bytes_whatever_the_jobs_and_another_seed_does_not(tmp_path):
+    one = contents(small(tmp_path / "a", jobs=1))
+    assert one == contents(small(tmp_path / "b", jobs=3))
+    other = contents(small(tmp_path / "c", seed=1))
+    assert not {data for path, data in one.items() if "jacobian" in path.name} & set(other.values())
+
+
+def test_an_interrupted_simulation_is_no_cohort_until_it_is_run_again(tmp_path, monkeypatch):
+    real = files.atomic
+
+    def full_disk(path):
+        if path.name.startswith("sim-009"):
+            raise OSError("No space left on device")
+        return real(path)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(files, "atomic", full_disk)
+        small(tmp_path / "a", jobs=1)
+    assert not (tmp_path / "a/participants.tsv").exists()
+    assert contents(small(tmp_path / "a")) == contents(small(tmp_path / "b"))
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "cohort.json", "participants.tsv"])
+def test_a_folder_with_other_files_is_refused_and_left_alone(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match="new or empty folder"):
+        small(tmp_path)
+    assert list(contents(tmp_path).values()) == [b"mine"]
+
+
+def test_another_simulation_is_not_overwritten(tmp_path):
+    before = contents(small(tmp_path))
+    with pytest.raises(InputError, match="not from this simulation"):
+        small(tmp_path, seed=1)
+    assert contents(tmp_path) == before
+
+
+def test_a_file_in_place_of_the_folder_is_refused(tmp_path):
+    (tmp_path / "out").write_text("mine")
+    with pytest.raises(InputError, match="cannot be written as a folder"):
+        small(tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"subjects": 14},
+        {"subjects": 10**9},
+        {"subjects": {"Healthy": 9}},
+        {"subjects": {"CN": 0}},
+        {"voxel_mm": 0.01},
+        {"voxel_mm": float("nan")},
+        {"effect": -1},
+        {"seed": -1},
+    ],
+)
+def test_silly_requests_are_refused_before_anything_is_written(tmp_path, wrong):
+    with pytest.raises(InputError, match="Cannot simulate"):
+        small(tmp_path, **wrong)
+    assert not list(tmp_path.iterdir())
+
+
+def test_groups_follow_the_paper_and_never_fall_under_five():
+    assert group_sizes(170) == {"CN": 54, "MCI": 88, "AD": 28}
+    for total in range(15, 60):
+        assert sum(group_sizes(total).values()) == total
+        assert min(group_sizes(total).values()) >= 5
