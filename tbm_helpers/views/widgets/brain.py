@@ -10,7 +10,7 @@ from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.views.style import upright
 from tbm_helpers.views.widgets.canvas import WIDTH, Box, Canvas
 from tbm_helpers.views.widgets.layers import Layer
-from tbm_helpers.views.widgets.scales import Scale
+from tbm_helpers.views.widgets.scales import PLAIN_GREY, Scale
 
 Voxel = tuple[int, int, int]
 LANDMARKS = ("left hippocampus", "right hippocampus", "left lateral ventricle", "right lateral ventricle")
@@ -51,8 +51,7 @@ class Brain:
     def __init__(self, cohort: Cohort) -> None:
         self.grid, self.mask, self.atlas = cohort.grid, cohort.mask, cohort.atlas
         anatomy = cohort.anatomy
-        self.has_anatomy = anatomy is not None
-        self.grey = self.mask * np.uint8(128) if anatomy is None else _grey_levels(np.asarray(anatomy.dataobj))
+        self.grey = self.mask * PLAIN_GREY if anatomy is None else grey_levels(np.asarray(anatomy.dataobj))
         self._labels = None if self.atlas is None else self.atlas.labels.astype(np.uint8)
         self._name = cache(self.atlas.name) if self.atlas else None
 
@@ -69,10 +68,7 @@ class Brain:
 
     def draw(self, canvas: Canvas, pane: Pane, index: int, layer: Layer, scale: Scale, opacity: float) -> None:
         values, grey, inside = (_plane(volume, pane.axis, index) for volume in (layer.values, self.grey, self.mask))
-        shown = (values != 0 if layer.sparse else inside) & ~scale.hides(values)
-        weight = (shown * np.uint16(round(256 * opacity)))[..., None]
-        blend = (scale.colours(values) * weight + grey[..., None] * (256 - weight)) >> 8
-        canvas.place(blend.astype(np.uint8), pane.box)
+        canvas.place(scale.paint(values, grey, opacity if layer.sparse else opacity * inside), pane.box)
 
     def region_at(self, voxel: Voxel) -> str:
         if self._labels is None or self._name is None:
@@ -117,7 +113,8 @@ class Brain:
         return x, y, z
 
 
-def _grey_levels(anatomy: np.ndarray) -> np.ndarray:
+def grey_levels(anatomy: np.ndarray) -> np.ndarray:
+    """A T1 image in 8 bits, squared to part grey from white matter, and dimmed to leave room for colour."""
     anatomy = np.nan_to_num(anatomy)
-    white = np.quantile(anatomy[::2, ::2, ::2], 0.999) or 1
-    return (np.clip(anatomy / white, 0, 1) * 255).astype(np.uint8)
+    white = np.quantile(anatomy.ravel("K")[::7], 0.999) or 1
+    return (np.clip(anatomy / white, 0, 1) ** 2 * 215).astype(np.uint8)

@@ -54,13 +54,12 @@ class Browser(Panel):
         if first not in self._views:
             raise InputError(f"There is no view {first!r} of this cohort. Choose one of: {', '.join(self._views)}.")
         self._make_controls(first)
-        self._fit_controls()
+        self._usual_scale: Scale | None = None
         if overlay and overlay.values.any():
             self._move(self.brain.extreme(overlay, 1 if overlay.values.max() >= -overlay.values.min() else -1))
         else:
             self._move(self.brain.landmark(LANDMARKS[0]))
-        self.watch(self.person, self.plane, self.opacity, self.range, self.hide, self.marks, *self.sliders)
-        self.watch(self.show, then=self._fit_controls)
+        self.watch(self.show, self.person, self.plane, self.opacity, self.range, self.hide, self.marks, *self.sliders)
         self.watch(self.go_to, then=self._jump)
         self.start(
             row(self.show, self.person, self.plane, self.go_to),
@@ -94,8 +93,7 @@ class Browser(Panel):
             ui.IntSlider(max=length - 1, description=name)
             for name, length in zip(("Left–right", "Back–front", "Down–up"), self.cohort.grid.shape, strict=True)
         ]
-        opacity = 0.7 if self.brain.has_anatomy else 1
-        self.opacity = ui.FloatSlider(opacity, max=1, step=0.05, description="Opacity", readout=False)
+        self.opacity = ui.FloatSlider(0.9, max=1, step=0.05, description="Opacity", readout=False)
         self.range = ui.Dropdown(description="Range")
         self.hide = ui.FloatSlider(0, max=1, step=0.05, description="Hide weak", readout=False)
         self.marks = ui.Checkbox(True, description="The paper’s slices", indent=False)
@@ -109,11 +107,13 @@ class Browser(Panel):
         return [read() for read in self._views[self.show.value]]
 
     def _fit_controls(self) -> None:
+        """Show the controls that apply to the view, and its usual range unless the last view had the same."""
         self.person.layout.display = None if self.show.value == PERSON else "none"
         self.plane.layout.display = None if self.show.value == SIDE_BY_SIDE else "none"
         scale = self._shown()[0].scale
-        self.range.options = scale.choices()
-        self.range.value = scale.limit
+        if scale != self._usual_scale:
+            self._usual_scale, self.range.options = scale, scale.choices()
+            self.range.value = scale.limit
 
     def _move(self, voxel: Voxel) -> None:
         for slider, index in zip(self.sliders, voxel, strict=True):
@@ -128,6 +128,7 @@ class Browser(Panel):
             self._move(self.brain.landmark(place))
 
     def draw(self) -> tuple[Image.Image, list[str]]:
+        self._fit_controls()
         layers, voxel = self._shown(), self.voxel
         scale = replace(layers[0].scale, limit=self.range.value, hidden=self.hide.value)
         position = apply_affine(self.cohort.grid.affine, voxel).round().astype(int)

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from tbm_helpers.views.style import SIDES
-from tbm_helpers.views.widgets.scales import Scale
+from tbm_helpers.views.widgets.scales import PLAIN_GREY, Scale
 
 WIDTH = 1200
 PAPER, INK, FAINT = "#000000", "#F2F2F2", "#A8A8A8"
@@ -55,8 +55,7 @@ class Canvas:
 
     def bar(self, scale: Scale, left: int, top: int, width: int) -> None:
         values = np.linspace(scale.low, scale.limit, width)[None]
-        colours = np.where(scale.hides(values)[..., None], np.uint8(70), scale.colours(values))
-        self.place(colours, (left, top, left + width, top + 14))
+        self.place(scale.paint(values, np.array(PLAIN_GREY)), (left, top, left + width, top + 14))
         for share in np.linspace(0, 1, 5 if width > 400 else 3):
             x = left + share * (width - 1)
             self.pen.line((x, top + 14, x, top + 18), FAINT)

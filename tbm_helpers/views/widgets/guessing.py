@@ -72,7 +72,7 @@ class Quiz(Panel):
         floor = max(pane.box[3] for pane in panes)
         canvas = Canvas(floor + 54, self.cohort.origin)
         for pane, (axis, index) in zip(panes, self._cuts, strict=True):
-            self.brain.draw(canvas, pane, index, layer, layer.scale, 0.75 if self.brain.has_anatomy else 1)
+            self.brain.draw(canvas, pane, index, layer, layer.scale, opacity=0.9)
             canvas.sides(pane.box, axis)
             title = f"{AXES[axis]}, {'xyz'[axis]} = {round(self.cohort.grid.positions_mm(axis)[index])} mm"
             canvas.text((pane.box[0] + pane.box[2]) / 2, 6, title, align=0.5)
@@ -80,9 +80,9 @@ class Quiz(Panel):
         label = f"Person {self.turn + 1} of {len(self.deck)}: {truth if self.answered else '?'}"
         canvas.text(10, floor + 14, label, 24, GROUP_COLOURS[truth] if self.answered else INK)
         if not self.answered:
-            return canvas.image, [f"Which group is this person in: {' or '.join(self.answers)}?", self._score()]
+            return canvas.image, ["Which group is this person in?", self._score()]
         verdict = f"Right: {truth}." if self.guesses[-1] == truth else f"No: {truth}, not {self.guesses[-1]}."
-        return canvas.image, [verdict, self._score(), *self._clues(layer)]
+        return canvas.image, [" ".join([verdict, *self._clues(layer)]), self._score()]
 
     def _score(self) -> str:
         count, chance = len(self.guesses), 1 / len(self.answers)
@@ -90,9 +90,10 @@ class Quiz(Panel):
             return f"Each group comes up equally often, so guessing scores {chance:.0%}."
         right = int((self.deck.iloc[:count] == self.guesses).sum())
         luck = bdtrc(right - 1, count, chance)
+        often = "under 1%" if luck < 0.01 else f"{luck:.0%}"
         return (
-            f"{'Final score' if count == len(self.deck) else 'Score'}: {right} of {count} ({right / count:.0%}). Guessing "
-            f"scores {chance:.0%}, and does at least this well {'under 1%' if luck < 0.01 else f'{luck:.0%}'} of the time."
+            f"{'Final score' if count == len(self.deck) else 'Score'}: {right} of {count} ({right / count:.0%}). "
+            f"Guessing scores {chance:.0%}, and does at least this well {often} of the time."
         )
 
     def _clues(self, layer: Layer) -> list[str]:
@@ -102,4 +103,4 @@ class Quiz(Panel):
             if layer.scale.units == LOG_JACOBIAN and set(names) <= set(self.brain.regions):
                 logs = np.concatenate([layer.values[box][inside] for inside, box in map(self.brain.inside, names)])
                 clues.append(f"{title}: {layer.scale.words(np.log(np.exp(logs).mean()))}.")
-        return [" ".join(clues)] if clues else []
+        return clues

@@ -1,5 +1,6 @@
 """What the network sees: one person's slices by both pixel routes, and where each split puts them."""
 
+import math
 from dataclasses import replace
 from functools import lru_cache
 
@@ -9,7 +10,7 @@ from PIL import Image
 
 from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.errors import InputError
-from tbm_helpers.learning.slices import plan_slices, slice_table
+from tbm_helpers.learning.slices import paper_rows, plan_slices, slice_table
 from tbm_helpers.learning.splits import PARTITIONS, Split, make_splits
 from tbm_helpers.settings import Settings
 from tbm_helpers.views.style import PARTITION_COLOURS
@@ -31,6 +32,8 @@ class NetworkView(Panel):
         super().__init__()
         self.cohort, self.recipe = cohort, plan_slices(cohort, "axial", settings)
         self.table = slice_table(cohort, self.recipe)
+        if settings.paper_sizes:
+            self.table = self.table.iloc[paper_rows(self.table, "axial", settings.seed)]
         self._planes = lru_cache(maxsize=1)(lambda scan: cohort.planes(scan, self.recipe.cuts))
         self._unsplit = ""
         try:
@@ -57,7 +60,7 @@ class NetworkView(Panel):
     def pictures(self) -> tuple[np.ndarray, np.ndarray]:
         """The network's inputs for the chosen scan: on the fixed scale (-1 to 1), and by the PNG route (0 to 1)."""
         factor, planes = self.factor.value, self._planes(self.person.value)
-        scaled = [plane + np.log(factor) if self.recipe.log_values else plane * factor for plane in planes]
+        scaled = [plane + math.log(factor) if self.recipe.log_values else plane * factor for plane in planes]
         fixed, png = (
             np.array([recipe.picture(plane, cut[0]) for plane, cut in zip(scaled, recipe.cuts, strict=True)])
             for recipe in (replace(self.recipe, pixels="fixed"), replace(self.recipe, pixels="png"))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from html import escape
 from io import BytesIO
+from traceback import format_exception
 from typing import Any
 
 import ipywidgets as ui
@@ -25,7 +26,7 @@ class Panel(ui.VBox):
         self.picture = ui.Image(format="jpeg", layout={"width": "100%", "margin": "2px 0"})
         self.readout = ui.HTML().add_class("tbm-readout")
         self.picture.add_class("tbm-picture")
-        self._busy = False
+        self._busy = True
 
     def draw(self) -> tuple[Image.Image, list[str]]:
         """The picture and the lines of the read-out, as the controls now stand."""
@@ -34,7 +35,7 @@ class Panel(ui.VBox):
     def start(self, *children: ui.Widget) -> None:
         """Draw for the first time. An error here is raised, so that it fails a notebook that runs unattended."""
         self._show()
-        self.children = children
+        self.children, self._busy = children, False
 
     def watch(self, *controls: ui.Widget, then: Callable[[], None] | None = None) -> None:
         """Redraw when a control changes or a button is pressed, after calling `then`."""
@@ -61,9 +62,8 @@ class Panel(ui.VBox):
         except (Exception, KeyboardInterrupt) as error:
             # The old picture would pass for the one that was asked for.
             self.picture.layout.visibility = "hidden"
-            message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            message = str(error) if isinstance(error, InputError) else "".join(format_exception(error, limit=-3))
             self.readout.value = f'<div role="alert" style="{_ALARM}">{escape(message)}</div>'
-            self.log.debug("A widget could not be drawn", exc_info=True)
         finally:
             self._busy = False
 

@@ -10,16 +10,16 @@ from scipy import ndimage
 from tbm_helpers.data.atlas import icbm152
 from tbm_helpers.morphometry.jacobian import jacobian_determinant
 from tbm_helpers.views.style import upright
-from tbm_helpers.views.widgets.brain import CROSSHAIR, SLICE_MARK
+from tbm_helpers.views.widgets.brain import CROSSHAIR, SLICE_MARK, grey_levels
 from tbm_helpers.views.widgets.canvas import FAINT, INK, Box, Canvas
 from tbm_helpers.views.widgets.deformation import Deformation
 from tbm_helpers.views.widgets.panel import Panel, row
 from tbm_helpers.views.widgets.scales import Scale
 
-REACH_MM, STEP_MM, HEIGHT_MM = 120, 1.5, 12
+REACH_MM, STEP_MM, HEIGHT_MM = 114, 1.5, 12
 _MIDDLE_Y = -18  # of the template's brain, in MNI space
 _SIDE, _TOP = 288, 56
-_DBM, _TBM = Scale(40, "mm", signed=False), Scale(float(np.log(3)))
+_DBM, _TBM = Scale(30, "mm", signed=False), Scale(float(np.log(2)))
 _TITLES = (
     ("Template", "with a regular grid"),
     ("Person", "the same grid, deformed"),
@@ -52,7 +52,7 @@ class Playground(Panel):
         self.points = np.stack(np.meshgrid(axis, axis, indexing="ij"), axis=-1)
         template = icbm152()
         self._origin = template.affine[:2, 3] - [0, _MIDDLE_Y]
-        self._slice = np.asarray(template.dataobj[:, :, round(HEIGHT_MM - template.affine[2, 3])], np.float32)
+        self._slice = grey_levels(np.asarray(template.dataobj[:, :, round(HEIGHT_MM - template.affine[2, 3])]))
         self._grey = self._sample(self.points)
         first = asdict(Deformation(spot_area=0.6, spot_x=-30))
         self.sliders = {
@@ -84,8 +84,7 @@ class Playground(Panel):
             self.sliders[field].value = value
 
     def _sample(self, points: np.ndarray) -> np.ndarray:
-        values = ndimage.map_coordinates(self._slice, np.moveaxis(points - self._origin, -1, 0), order=1)
-        return np.repeat(upright(values.clip(0, 1) * 255)[..., None], 3, axis=-1).astype(np.uint8)
+        return upright(ndimage.map_coordinates(self._slice, np.moveaxis(points - self._origin, -1, 0), order=1))
 
     def maps(self) -> tuple[np.ndarray, np.ndarray]:
         """The length of the displacement (DBM) and the Jacobian determinant (TBM) at each of `points`."""
@@ -100,9 +99,8 @@ class Playground(Panel):
         boxes = [(6 + 300 * n, _TOP, 6 + 300 * n + _SIDE, _TOP + _SIDE) for n in range(4)]
         pictures = [self._grey, self._sample(deformation.backward(self.points))]
         for scale, values, box in ((_DBM, distance, boxes[2]), (_TBM, np.log(determinant), boxes[3])):
-            blend = 0.8 * scale.colours(upright(values)) + 0.2 * self._grey
-            pictures.append((blend * (self._grey > 20)).astype(np.uint8))
-            canvas.bar(scale, box[0] + 24, box[3] + 8, _SIDE - 48)
+            pictures.append(scale.paint(upright(values), self._grey, 0.9 * (self._grey > 0)))
+            canvas.bar(scale, box[0] + 34, box[3] + 8, _SIDE - 68)
         for number, (box, picture, (title, meaning)) in enumerate(zip(boxes, pictures, _TITLES, strict=True)):
             pane = Canvas(_SIDE, "", _SIDE)  # of its own, so that lines end at its edge
             pane.place(picture, (0, 0, _SIDE, _SIDE))
@@ -141,12 +139,14 @@ def _annotate(pane: Canvas, number: int, deformation: Deformation) -> None:
 
 
 def _draw_matrix(canvas: Canvas, matrix: np.ndarray, above: Box) -> None:
-    left, top = above[0] + 70, above[3] + 10
-    (a, b), (c, d) = entries = [[f"{value + 0:.2f}" for value in line] for line in matrix.round(2)]
+    left, top = above[0] + 50, above[3] + 10
+    entries = [[f"{value + 0:.2f}" for value in line] for line in matrix.round(2)]
     canvas.text(left - 10, top + 14, "J =", 20, align=1)
     for y, line in zip((top + 2, top + 28), entries, strict=True):
         for x, entry in zip((left + 64, left + 130), line, strict=True):
             canvas.text(x, y, entry, 20, align=1)
     for x, inward in ((left, 6), (left + 142, -6)):
         canvas.pen.line((x + inward, top, x, top, x, top + 54, x + inward, top + 54), INK, 2)
-    canvas.text(left + 162, top + 16, f"det J = {a} × {d} − {b} × {c} = {np.linalg.det(matrix):.2f}", 17)
+    a, b, c, d = (f"({entry})" if entry.startswith("-") else entry for line in entries for entry in line)
+    working = f"det J = {a} × {d} − {b} × {c} = {np.linalg.det(matrix):.2f}"
+    canvas.text(left + 160, top + 16, working, 17)

@@ -9,7 +9,9 @@ from matplotlib import colormaps
 from tbm_helpers.views.style import CHANGE_CMAP
 
 LOG_JACOBIAN = "log-Jacobian"
+PLAIN_GREY = np.uint8(175)  # stands in for anatomy
 _PERCENTS = (2, 5, 10, 20, 30, 50, 100, 200, 300)
+_OPAQUE_FROM = 0.5  # of the limit
 _SHARES = (0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2)
 
 
@@ -30,12 +32,14 @@ class Scale:
     def low(self) -> float:
         return -self.limit if self.signed else 0
 
-    def colours(self, values: np.ndarray) -> np.ndarray:
-        shares = np.clip((values - self.low) / (self.limit - self.low), 0, 1)
-        return _palette(CHANGE_CMAP if self.signed else "inferno").take(np.rint(shares * 254).astype(np.uint8), 0)
-
-    def hides(self, values: np.ndarray) -> np.ndarray:
-        return np.abs(values) < self.hidden * self.limit
+    def paint(self, values: np.ndarray, grey: np.ndarray, opacity: float | np.ndarray = 1) -> np.ndarray:
+        """`values` in colour over `grey`, as RGB. Colour fades towards zero, to let the anatomy show."""
+        shares = np.clip(values / self.limit, -1 if self.signed else 0, 1)
+        steps = np.rint((shares + 1) * 127 if self.signed else shares * 254).astype(np.uint8)
+        colours = _palette(CHANGE_CMAP if self.signed else "YlOrRd").take(steps, 0)
+        strength = np.abs(shares)
+        weight = (np.minimum(strength / _OPAQUE_FROM, 1) * (strength >= self.hidden) * opacity * 256).astype(np.uint16)
+        return ((colours * weight[..., None] + (grey * (256 - weight))[..., None]) >> 8).astype(np.uint8)
 
     def tick(self, value: float) -> str:
         if self.units != LOG_JACOBIAN:
