@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,13 +21,15 @@ _FORMULA = r"^(?='*[=+\-@\t\r])"
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a hidden path with the same suffixes, and move it onto `path` if the block succeeds."""
+    """Yield a hidden path for a file or folder, and move it onto `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         yield partial
         os.replace(partial, path)
     finally:
+        if partial.is_dir():
+            shutil.rmtree(partial)
         partial.unlink(missing_ok=True)
 
 
@@ -49,6 +52,14 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
 def unescape(table: pd.DataFrame) -> pd.DataFrame:
     """Undo the apostrophes of `write_table`."""
     return table.replace(r"^'(?='*[=+\-@\t\r])", "", regex=True)
+
+
+def read_own_table(path: Path) -> pd.DataFrame:
+    """Read back a run's CSV. Ids and labels stay text: `007` is not 7, and `true` is not a boolean."""
+    import pandas as pd
+
+    text = dict.fromkeys(["model", "labels", "participant_id", "scan", "data", "note"], str)
+    return unescape(pd.read_csv(path, dtype=text, keep_default_na=False, na_values=[""], float_precision="round_trip"))
 
 
 def digest(*parts: Any) -> str:

@@ -48,7 +48,9 @@ def draw_plane(axes: Axes, plane: np.ndarray, grid: Grid, axis: int, **imshow: A
     return axes.imshow(upright(plane), extent=(extent[0], extent[1], extent[2], extent[3]), **imshow)
 
 
-def change_bar(figure: Figure, shown: ScalarMappable, axes: Any, label: str = "volume against the template") -> Colorbar:
+def change_bar(
+    figure: Figure, shown: ScalarMappable, axes: Any, label: str = "volume against the template"
+) -> Colorbar:
     """A colour bar for log-Jacobians, read in percent and centred on no change."""
     bar = figure.colorbar(shown, ax=axes, shrink=0.8, label=label)
     ticks = np.linspace(*shown.get_clim(), 5)

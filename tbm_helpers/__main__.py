@@ -1,0 +1,3 @@
+from tbm_helpers.cli import main
+
+raise SystemExit(main())

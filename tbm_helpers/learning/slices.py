@@ -1,0 +1,174 @@
+"""From volumes to the 2D pictures that a network is given."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, cpu_count, delayed
+from PIL import Image
+
+from tbm_helpers import paper
+from tbm_helpers.data.cohort import Cohort
+from tbm_helpers.data.grid import AXES
+from tbm_helpers.errors import InputError
+from tbm_helpers.files import atomic
+from tbm_helpers.settings import Slicing
+
+View = Literal["medial", "axial"]
+Cut = tuple[int, int]  # axis and index on the RAS grid
+
+# The fixed scale runs from a quarter of the template's volume (-1) to four times it (+1).
+LOG_RANGE = float(np.log(4))
+READERS = min(cpu_count(), 4)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Which planes to take and how to turn them into pixels. It travels with every model."""
+
+    view: View
+    cuts: tuple[Cut, ...]
+    window: tuple[Cut, ...]  # first and last-plus-one voxel on each axis: a cube in millimetres around the brain
+    pixels: Literal["fixed", "png"]
+    size: int
+    log_values: bool
+    temporal: bool  # whether the planes are known to cross the temporal lobe
+    note: str
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Recipe":
+        return cls(**stored | {name: tuple(map(tuple, stored[name])) for name in ("cuts", "window")})
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def values(self, plane: np.ndarray) -> np.ndarray:
+        """A plane on the recipe's scale: -1 to 1 when fixed, 0 to 1 by the PNG route."""
+        if self.pixels == "fixed":
+            return np.clip(plane / LOG_RANGE, -1, 1)
+        return png_route(np.exp(plane) if self.log_values else plane) / np.float32(255)
+
+    def picture(self, plane: np.ndarray, axis: int) -> np.ndarray:
+        """The network's input. The fixed route keeps proportions; the PNG route stretches the whole plane."""
+        image = Image.fromarray(np.ascontiguousarray(self.values(plane), dtype=np.float32))
+        if self.pixels == "fixed":
+            (top, bottom), (left, right) = (self.window[other] for other in range(3) if other != axis)
+            image = image.crop((left, top, right, bottom))
+        return np.rot90(np.asarray(image.resize((self.size, self.size), Image.Resampling.BILINEAR)))
+
+
+@dataclass(frozen=True, eq=False)
+class SliceSet:
+    pixels: np.ndarray  # (rows, size, size): the front or the top of the head up, the left hemisphere left
+    table: pd.DataFrame  # the cohort's columns, and `row` (in the cohort), `axis`, `index` and `position_mm`
+    recipe: Recipe
+
+    @property
+    def scans(self) -> pd.DataFrame:
+        """A row per scan, for models that take a whole scan."""
+        return self.table.drop_duplicates("scan", ignore_index=True).drop(columns=["axis", "index", "position_mm"])
+
+    def take(self, rows: np.ndarray) -> "SliceSet":
+        return replace(self, pixels=self.pixels[rows], table=self.table.iloc[rows].reset_index(drop=True))
+
+
+def png_route(plane: np.ndarray) -> np.ndarray:
+    """The grey levels of med2image: each slice from its own minimum to its own maximum through `Greys_r`."""
+    from matplotlib import colormaps, colors
+
+    return colormaps["Greys_r"](colors.Normalize()(plane), bytes=True)[..., 0]
+
+
+def plan_slices(cohort: Cohort, view: View = "axial", slicing: Slicing | None = None) -> Recipe:
+    """Choose the paper's planes on this cohort's grid. `Recipe.note` says what they cover."""
+    slicing = slicing or Slicing()
+    grid = cohort.grid
+    filled = [np.flatnonzero(cohort.mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+    if view == "medial":
+        cuts = [(axis, length // 2) for axis, length in enumerate(grid.shape)]
+        temporal, note = False, "The middle slice of the volume on each axis."
+    elif grid.space == "adni":
+        cuts, temporal, note = _by_index(cohort, slicing)
+    else:
+        cuts, temporal, note = _by_height(cohort, slicing, filled[2])
+    side_mm = max((planes[-1] - planes[0] + 3) * mm for planes, mm in zip(filled, grid.voxel_mm, strict=True))
+    spans = [
+        ((planes[0] + planes[-1] + 1) / 2, side_mm / mm / 2) for planes, mm in zip(filled, grid.voxel_mm, strict=True)
+    ]
+    window = tuple((int(np.floor(middle - half)), int(np.ceil(middle + half))) for middle, half in spans)
+    return Recipe(
+        view, tuple(cuts), window, slicing.pixels, slicing.image_size, cohort.kind == "jacobian", temporal, note
+    )
+
+
+def _by_index(cohort: Cohort, slicing: Slicing) -> tuple[list[Cut], bool, str]:
+    indices = range(slicing.first_slice, slicing.last_slice + 1, slicing.slice_step)
+    if len(indices) < 2 or indices[-1] >= min(cohort.grid.shape):
+        raise InputError(
+            f"Slices {slicing.first_slice} to {slicing.last_slice} in steps of {slicing.slice_step} don't give two "
+            f"planes of a {cohort.grid.shape} grid. Change first_slice, last_slice or slice_step."
+        )
+    cuts = [cohort.stored_cut(2, index) for index in indices]
+    axis = cuts[0][0]
+    note = f"{len(cuts)} {AXES[axis]} slices at voxel indices {indices[0]} to {indices[-1]} of ADNI's grid."
+    usual = Slicing()
+    return cuts, axis == 2 and usual.first_slice <= indices[0] < indices[-1] <= usual.last_slice, note
+
+
+def _by_height(cohort: Cohort, slicing: Slicing, filled: np.ndarray) -> tuple[list[Cut], bool, str]:
+    heights, half = cohort.grid.positions_mm(2), cohort.grid.voxel_mm[2] / 2
+    wanted = slicing.first_mm + slicing.spacing_mm * np.arange(slicing.axial_slices)
+    reaches = heights[filled[0]] - half <= wanted[0] and wanted[-1] <= heights[filled[-1]] + half
+    if reaches:
+        indices = np.unique(np.abs(heights[:, None] - wanted).argmin(axis=0))
+    else:
+        indices = np.unique(filled[((np.arange(len(wanted)) + 0.5) * len(filled) / len(wanted)).astype(int)])
+    low, high = heights[indices[[0, -1]]]
+    note = f"{len(indices)} axial slices from z = {low:+.0f} to {high:+.0f} mm, "
+    note += f"about {(high - low) / max(len(indices) - 1, 1):.1f} mm apart. "
+    if not reaches:
+        note += (
+            f"The maps don't reach z = {wanted[0]:+.0f} to {wanted[-1]:+.0f} mm, so these spread over what there is. "
+        )
+    temporal = cohort.atlas is not None and bool(cohort.atlas.mask("hippocampus")[:, :, indices].any())
+    note += "They cross the hippocampus." if temporal else "They are not known to cross the hippocampus."
+    return [(2, int(index)) for index in indices], temporal, note
+
+
+def slice_table(cohort: Cohort, recipe: Recipe) -> pd.DataFrame:
+    """A row per slice, scan by scan."""
+    cuts = pd.DataFrame(
+        [(AXES[axis], index, cohort.grid.positions_mm(axis)[index]) for axis, index in recipe.cuts],
+        columns=["axis", "index", "position_mm"],
+    )
+    return cohort.scans.drop(columns="path").reset_index(names="row").merge(cuts, how="cross")
+
+
+def paper_rows(table: pd.DataFrame, view: View, seed: int) -> np.ndarray:
+    """The rows of at most as many people per group as the paper used for this view, drawn at random."""
+    groups = paper.COHORTS["model1" if view == "medial" else "model2"]
+    people = table.drop_duplicates("participant_id").sample(frac=1, random_state=seed)
+    kept = people[people.groupby("diagnosis").cumcount() < people.diagnosis.map(lambda name: groups[name].subjects)]
+    return np.flatnonzero(table.participant_id.isin(kept.participant_id))
+
+
+def make_slices(cohort: Cohort, recipe: Recipe | View = "axial", cache: Path | None = None) -> SliceSet:
+    """Slice every scan, holding one volume per reader. `cache` is a .npy file to reuse or write."""
+    plan = plan_slices(cohort, recipe) if isinstance(recipe, str) else recipe
+    table = slice_table(cohort, plan)
+    if cache and cache.exists():
+        return SliceSet(np.load(cache), table, plan)
+    pixels = np.empty((len(cohort.scans), len(plan.cuts), plan.size, plan.size), np.float32)
+
+    def fill(row: int) -> None:
+        for n, plane in enumerate(cohort.planes(row, plan.cuts)):
+            pixels[row, n] = plan.picture(plane, plan.cuts[n][0])
+
+    Parallel(READERS, require="sharedmem")(delayed(fill)(row) for row in range(len(pixels)))
+    slices = SliceSet(pixels.reshape(-1, plan.size, plan.size), table, plan)
+    if cache:
+        with atomic(cache) as partial:
+            np.save(partial, slices.pixels)
+    return slices

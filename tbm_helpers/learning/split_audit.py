@@ -1,0 +1,82 @@
+"""Checking anyone's split for people who are on both sides."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from tbm_helpers.data.names import person_key, person_of
+from tbm_helpers.data.tables import plain_name, read_table, tidy
+from tbm_helpers.errors import InputError
+
+COLUMNS = {
+    "file": ("file", "filename", "filepath", "path", "image", "slice"),
+    "person": ("participantid", "person", "personid", "subject", "subjectid", "ptid", "patient", "patientid", "id"),
+    "partition": ("partition", "split", "set", "subset", "fold"),
+}
+TRAINING = ("train", "training")
+
+
+@dataclass(frozen=True, eq=False)
+class SplitAudit:
+    shared_people: pd.DataFrame  # a row per person in several partitions, with their number of files in each
+    shared_files: tuple[str, ...]  # files listed in several partitions
+    partitions: pd.DataFrame  # per partition: files, people, and how many of those people are elsewhere too
+    summary: str
+
+    @property
+    def leaks(self) -> bool:
+        return bool(len(self.shared_people) or self.shared_files)
+
+
+def audit_split(table: pd.DataFrame | str | Path, **columns: str) -> SplitAudit:
+    """Report who is in more than one partition of a table (a DataFrame, CSV, TSV or xlsx) with a row per file.
+
+    Columns are found by their usual names, or named with `file=`, `person=` and `partition=`. Partitions may be called
+    anything. Ids that differ only in case, separators or visit (`OAS1_0061_MR1`, `OAS1_0061_MR2`) are one person.
+    """
+    rows = _read(table, columns)
+    keys = rows.person.map({name: " ".join(person_key(person_of(name))) or name for name in set(rows.person)})
+    rows = rows.assign(person=rows.groupby(keys).person.transform("first"), partition=rows.partition.str.casefold())
+    files = pd.crosstab(rows.person, rows.partition)
+    shared = files[(files > 0).sum(axis=1) > 1]
+    places = rows.groupby("file").partition.nunique()
+    repeated = tuple(places.index[places > 1])
+    partitions = pd.DataFrame({"files": files.sum(), "people": (files > 0).sum(), "also_elsewhere": (shared > 0).sum()})
+    sentences = [f"{len(shared)} of {len(files)} people are in more than one partition."]
+    trained = files[[name for name in files if name in TRAINING]]
+    for name in files.columns.difference(trained.columns) if trained.shape[1] else ():
+        seen = ((files[name] > 0) & trained.any(axis=1)).sum()
+        sentences.append(f"{seen} of {partitions.people[name]} people in {name} were seen in training.")
+    if repeated:
+        sentences.append(f"{len(repeated)} files are listed in more than one partition.")
+    return SplitAudit(shared, repeated, partitions, " ".join(sentences))
+
+
+def _read(table: pd.DataFrame | str | Path, named: dict[str, str]) -> pd.DataFrame:
+    if unknown := set(named) - set(COLUMNS):
+        raise InputError(f"audit_split has no argument {sorted(unknown)}. Name columns with {list(COLUMNS)}.")
+    wanted = COLUMNS | {role: (plain_name(name),) for role, name in named.items()}
+    if isinstance(table, pd.DataFrame):
+        source, cells = "The table", table.astype("string").fillna("").map(tidy).rename(columns=str)
+    else:
+        known = {name for names in wanted.values() for name in names}
+        read = read_table(table, lambda row: sum(plain_name(cell) in known for cell in row))
+        by_column = {n: read.column(n) for n in range(len(read.header))}
+        source, cells = (
+            str(table),
+            pd.DataFrame(by_column, [line for line, _ in read.lines]).set_axis(read.header, axis=1),
+        )
+    header = [plain_name(name) for name in cells.columns]
+    rows = {}
+    for role, names in wanted.items():
+        found = [n for n, name in enumerate(header) if name in names]
+        if len(found) != 1:
+            cause = "several columns could be" if found else "no column is"
+            raise InputError(f"{source}: {cause} the {role}, among {list(cells.columns)}. Name it with {role}=.")
+        rows[role] = cells.iloc[:, found[0]].to_numpy()
+        if (empty := rows[role] == "").any():
+            raise InputError(f"{source}, row {cells.index[empty.argmax()]}: no {role}. Fill it in or remove the row.")
+    if len({name.casefold() for name in rows["partition"]}) < 2:
+        raise InputError(f"{source}: there are fewer than two partitions. List the training and test files together.")
+    return pd.DataFrame(rows)

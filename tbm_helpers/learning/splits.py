@@ -1,0 +1,142 @@
+"""Dividing rows into training, validation and test: by person, which is sound, or by slice, which leaks."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from tbm_helpers.errors import InputError
+from tbm_helpers.learning.slices import SliceSet
+from tbm_helpers.settings import Splitting
+
+Unit = Literal["subject", "slice"]
+PARTITIONS = ("train", "validation", "test")
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Row numbers of a table. Rows in none of the three parts are not used."""
+
+    train: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
+    unit: Unit
+    seed: int
+    fold: int = 0
+
+    def label(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The used rows of `table`, with a `partition` column."""
+        return pd.concat(table.iloc[getattr(self, name)].assign(partition=name) for name in PARTITIONS).sort_index()
+
+    def leaked(self, table: pd.DataFrame) -> np.ndarray:
+        """For each test row, whether its person was seen in training."""
+        people = table.participant_id
+        return people.iloc[self.test].isin(people.iloc[self.train]).to_numpy()
+
+
+def make_splits(
+    rows: SliceSet | pd.DataFrame, unit: Unit = "subject", splitting: Splitting | None = None, **changes: Any
+) -> list[Split]:
+    """One split, or `folds` splits by subject that test each person once. By slice there is one, as in the paper.
+
+    Each part has every group in its share. By subject, the parts are also balanced for sex and age, and depend only on
+    the people and the seed: slices and whole scans of one cohort get the same folds. People who went into the template
+    are never tested.
+    """
+    given = splitting.model_dump(include=set(Splitting.model_fields)) if splitting else {}
+    plan = Splitting(**given | changes)
+    table = rows.table if isinstance(rows, SliceSet) else rows
+    if unit not in ("subject", "slice"):
+        raise InputError(f"There is no split by {unit!r}. Use 'subject' or 'slice'.")
+    rng = np.random.default_rng(plan.seed)
+    keys = table.participant_id if unit == "subject" else pd.Series(range(len(table)))
+    units = _lined_up(table, keys, unit, rng)
+    testable = units[~units.in_template]
+    folds = plan.folds if unit == "subject" else 1
+    _require_enough(units, testable, folds)
+    tests = _deal(testable, folds, rng) if folds > 1 else [_draw(testable, plan.test_fraction, rng)]
+    splits = []
+    for fold, test in enumerate(tests):
+        rest = units.drop(test)
+        validation = _draw(rest, plan.validation_fraction, rng)
+        parts = [np.flatnonzero(keys.isin(part)) for part in (rest.index.drop(validation), validation, test)]
+        splits.append(Split(parts[0], parts[1], parts[2], unit, plan.seed, fold))
+    return splits
+
+
+def _lined_up(table: pd.DataFrame, keys: pd.Series, unit: Unit, rng: np.random.Generator) -> pd.DataFrame:
+    """A row per unit, indexed by its key, with alike people next to each other."""
+    units = table.reindex(columns=["diagnosis", "sex", "age", "in_template"]).set_axis(pd.Index(keys.to_numpy()))
+    units["in_template"] = units.in_template.eq(True).groupby(level=0).transform("any")
+    units = units[~units.index.duplicated()].sort_index()
+    order = ["diagnosis", "sex", "age"] if unit == "subject" else ["diagnosis"]
+    return units.iloc[rng.permutation(len(units))].sort_values(order, kind="stable")
+
+
+def _require_enough(units: pd.DataFrame, testable: pd.DataFrame, folds: int) -> None:
+    for group, count in units.diagnosis.value_counts().items():
+        free = int((testable.diagnosis == group).sum())
+        if count < 4 or free < folds:
+            raise InputError(
+                f"Group {group} is too small to split: it has {count}, of which {free} may be tested, for {folds} "
+                "fold(s). Add people to it, or use fewer folds."
+            )
+
+
+def _draw(units: pd.DataFrame, fraction: float, rng: np.random.Generator) -> list[Any]:
+    """`fraction` of each group: one unit at random from each run of neighbours."""
+    return [
+        group.index[rng.choice(run)]
+        for _, group in units.groupby("diagnosis")
+        for run in np.array_split(np.arange(len(group)), max(1, round(fraction * len(group))))
+    ]
+
+
+def _deal(units: pd.DataFrame, folds: int, rng: np.random.Generator) -> list[list[Any]]:
+    """Deal each run of `folds` neighbours to the folds in a random order; a group's remainder goes to the smallest."""
+    dealt: list[list[Any]] = [[] for _ in range(folds)]
+    for _, group in units.groupby("diagnosis"):
+        for start in range(0, len(group), folds):
+            smallest_first = sorted(rng.permutation(folds), key=lambda fold: len(dealt[fold]))
+            for fold, key in zip(smallest_first, rng.permutation(group.index[start : start + folds]), strict=False):
+                dealt[fold].append(key)
+    return dealt
+
+
+def site_splits(table: pd.DataFrame, splitting: Splitting | None = None) -> list[Split]:
+    """Leave-site-out: whole sites are tested together, in at most five folds. Empty unless every site is known."""
+    from sklearn.model_selection import GroupKFold
+
+    plan = splitting or Splitting()
+    if table.site.isna().any():
+        return []
+    sites = table.groupby("participant_id").site.transform("first")
+    if sites.nunique() < 2:
+        return []
+    splits = []
+    for fold, (rest, test) in enumerate(GroupKFold(min(5, sites.nunique())).split(table, groups=sites)):
+        people = table.iloc[rest].drop_duplicates("participant_id").diagnosis.value_counts()
+        if people.reindex(table.diagnosis.unique(), fill_value=0).min() < 4:
+            return []  # a site holds nearly all of a group, so nothing could be learnt without it
+        others = table.iloc[rest].assign(in_template=False)
+        (inner,) = make_splits(others, "subject", seed=plan.seed, test_fraction=plan.validation_fraction)
+        tested = test[~table.in_template.to_numpy(bool)[test]]
+        splits.append(Split(np.delete(rest, inner.test), rest[inner.test], tested, "subject", plan.seed, fold))
+    return splits
+
+
+def without_strangers(slices: SliceSet, by_subject: Split, splitting: Splitting | None = None) -> Split:
+    """A split by slice of everyone but `by_subject`'s test people, who stay strangers to both protocols."""
+    rest = np.union1d(by_subject.train, by_subject.validation)
+    (inner,) = make_splits(slices.table.iloc[rest], "slice", splitting)
+    return replace(inner, train=rest[inner.train], validation=rest[inner.validation], test=rest[inner.test])
+
+
+def shuffle_labels(slices: SliceSet, seed: int = 0) -> SliceSet:
+    """Swap diagnoses between people at random, so that only recognising a person can predict them."""
+    people = slices.table.groupby("participant_id").diagnosis.first()
+    swapped = pd.Series(np.random.default_rng([seed, 1]).permutation(people.to_numpy()), people.index)
+    return replace(
+        slices, table=slices.table.assign(diagnosis=slices.table.participant_id.map(swapped), labels="shuffled")
+    )

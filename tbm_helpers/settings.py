@@ -1,0 +1,136 @@
+"""Every parameter of a run, checked before anything starts, and the profiles that set them together."""
+
+import difflib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+
+from tbm_helpers import paper
+from tbm_helpers.errors import InputError
+from tbm_helpers.reading import Reading
+
+NAMED_SOURCES = ("oasis-vbm", "auto", "mni", "study")
+# The smallest input that leaves AlexNet one pixel after its last pooling.
+SMALLEST_INPUT = 67
+
+
+class Parameters(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _truth_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not bool:
+            raise ValueError("true and false don't fit here")
+        return value
+
+
+class Slicing(Parameters):
+    pixels: Literal["fixed", "png"] = Field("fixed", description="One fixed scale, or the paper's PNG route")
+    image_size: int = Field(SMALLEST_INPUT, ge=SMALLEST_INPUT, le=512, description="Side of the network's input")
+    channels: int = Field(1, ge=1, le=3, description="Copies of the slice in the network's input")
+    axial_slices: int = Field(paper.AXIAL_SLICES, ge=2, le=256, description="Axial slices, off ADNI's grid")
+    first_mm: float = Field(paper.FIRST_MM, description="Height of the lowest one, off ADNI's grid")
+    spacing_mm: float = Field(paper.SPACING_MM, gt=0, description="Their spacing, off ADNI's grid")
+    first_slice: int = Field(paper.FIRST_SLICE, ge=0, description="First voxel index, on ADNI's grid")
+    last_slice: int = Field(paper.LAST_SLICE, ge=0, description="Last voxel index, on ADNI's grid")
+    slice_step: int = Field(paper.SLICE_STEP, ge=1, description="Step in voxels, on ADNI's grid; 5 gives 14 slices")
+
+
+class Splitting(Parameters):
+    seed: int = Field(0, ge=0, lt=2**31, description="Seed of the simulation, the splits and the training")
+    folds: int = Field(1, ge=1, le=20, description="Cross-validation folds by person; 1 is a single split")
+    test_fraction: float = Field(paper.TEST_FRACTION, gt=0, le=0.5, description="Test share of a single split")
+    validation_fraction: float = Field(paper.VALIDATION_FRACTION, gt=0, le=0.5, description="Share of the rest")
+
+
+class Training(Parameters):
+    epochs: int = Field(8, ge=1, le=10_000, description="Epochs; the one with the lowest validation loss is kept")
+    batch_size: int = Field(32, ge=2, le=4096, description="Images in a step")
+    optimizer: Literal["adam", "sgd"] = Field("adam", description="Adam, or SGD with momentum 0.9")
+    learning_rate: float = Field(3e-4, gt=0, le=1, description="Peak rate; it falls to zero along a cosine")
+    class_weights: bool = Field(False, description="Weigh the groups equally in the loss")
+    mixed_precision: bool = Field(False, description="Train in float16 on a GPU")
+    xla: bool = Field(False, description="Compile the training step with XLA")
+
+
+class Machine(Parameters):
+    """Where a run happens. These never decide which run it is."""
+
+    out: Path | None = Field(None, description="The run's folder")
+    device: Literal["auto", "gpu", "cpu"] = Field("auto", description="`gpu` stops if there is none")
+    jobs: int | None = Field(None, ge=1, le=1024, description="Fits or registrations at once")
+    dask_address: str | None = Field(None, description="Scheduler of a Dask cluster that shares the run's folder")
+
+
+class Settings(Machine, Training, Splitting, Slicing, Reading):
+    profile: Literal["smoke", "demo", "full", "paper"] = Field("demo", description="A set of defaults")
+    data: str | None = Field(None, description="Maps or T1 scans; none simulates a cohort")
+    labels: str | None = Field(None, description="The table of diagnoses")
+    template: str = Field("auto", description="For T1 scans: `auto`, `mni`, `study` or a file")
+    subjects: int = Field(90, ge=15, le=10_000, description="People to simulate")
+    voxel_mm: float = Field(2.0, ge=1, le=6, description="Voxel size of the simulated maps")
+    paper_sizes: bool = Field(False, description="Give each model at most the paper's number of people per group")
+    bootstraps: int = Field(2000, ge=100, le=100_000, description="Resamples behind each interval")
+    permutations: int = Field(1000, ge=20, le=100_000, description="Permutations behind each corrected map")
+
+    @field_validator("data", "labels", "template", "anatomy", mode="before")
+    @classmethod
+    def _absolute(cls, value: Any) -> Any:
+        """Notebooks run in another folder than the command that starts them."""
+        if isinstance(value, str | Path) and value not in NAMED_SOURCES:
+            if not str(value).strip():
+                raise ValueError("the path is empty")
+            return str(Path(value).expanduser().absolute())
+        return value
+
+    def part(self, kind: type[BaseModel]) -> dict[str, Any]:
+        return self.model_dump(mode="json", include=set(kind.model_fields))
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(**self.part(Reading))
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that results depend on."""
+        return self.model_dump(mode="json", exclude=set(Machine.model_fields))
+
+
+PROFILES: dict[str, dict[str, Any]] = {
+    "smoke": {"subjects": 30, "voxel_mm": 4.0, "epochs": 1, "bootstraps": 200, "permutations": 40},
+    "demo": {},
+    "full": {"subjects": 170, "folds": 5, "epochs": 12, "permutations": 5000},
+    "paper": {
+        "subjects": sum(group.subjects for group in paper.COHORTS["model1"].values()),
+        "paper_sizes": True,
+        "pixels": "png",
+        "image_size": paper.INPUT_SIZE,
+        "channels": paper.INPUT_CHANNELS,
+        "optimizer": "sgd",
+        "learning_rate": 1e-3,
+        "epochs": 50,
+        "permutations": 5000,
+    },
+}
+
+
+def resolve(given: Mapping[str, Any]) -> Settings:
+    """The profile's settings with `given` laid over them. None means "as the profile says"."""
+    for name in given:
+        if name not in Settings.model_fields:
+            near = difflib.get_close_matches(name, Settings.model_fields, n=1)
+            hint = f"Did you mean {near[0]!r}?" if near else "`tbm parameters` lists them."
+            raise InputError(f"There is no parameter {name!r}. {hint}")
+    chosen = {name: value for name, value in given.items() if value is not None}
+    if "labels" in chosen and "data" not in chosen:
+        raise InputError(
+            f"{chosen['labels']}: labels were given without data. Add --data with the scans they describe."
+        )
+    profile = chosen.setdefault("profile", "full" if "data" in chosen else "demo")
+    try:
+        return Settings(**PROFILES.get(str(profile), {}) | chosen)
+    except ValidationError as error:
+        lines = (f"Parameter {e['loc'][0]} can't be {e['input']!r}: {e['msg']}." for e in error.errors())
+        raise InputError("\n".join(lines)) from None

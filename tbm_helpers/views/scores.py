@@ -1,0 +1,88 @@
+"""Tables and sentences that set the two splits side by side."""
+
+import pandas as pd
+
+from tbm_helpers import paper
+from tbm_helpers.learning.metrics import in_words, pick
+
+
+def split_title(split: str, leaked: int, tested: int) -> str:
+    return f"split by {split}: {leaked} of {tested} test subjects seen in training"
+
+
+def headline(results: pd.DataFrame) -> pd.DataFrame:
+    """A row per paper model that `results` holds: accuracy per slice, as the paper counts it, under both splits."""
+    rows = []
+    for name in (name for name in paper.MODELS if name in set(results.model)):
+        leaky = pick(results, name, "slice")
+        baseline = f"{name}_largest_class"
+        rows.append(
+            {
+                "model": name,
+                "by subject": in_words(pick(results, name)),
+                "largest class": f"{pick(results, baseline).value:.0%}" if baseline in set(results.model) else "",
+                "by slice (leaks)": in_words(leaky),
+                "test subjects seen in training": f"{leaky.leaked_subjects} of {leaky.test_subjects}",
+                "the paper": paper.MODELS[name].accuracy,
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def summary(results: pd.DataFrame, level: str | None = None) -> pd.DataFrame:
+    """The overall scores of every model, split and level in `results`."""
+    rows = results[
+        results.metric.isin(["accuracy", "balanced_accuracy", "auc"]) & results.level.eq(level or results.level)
+    ]
+    text = [with_interval(row) for _, row in rows.iterrows()]
+    table = _spread(rows.assign(text=text), ["model", "labels", "level"], "metric")
+    return table.drop(columns="labels") if set(table["labels"]) == {"true"} else table
+
+
+def per_class(results: pd.DataFrame, level: str = "slice") -> pd.DataFrame:
+    """Precision, recall (sensitivity), specificity and F1 for each group."""
+    parts = results.metric.str.extract(r"^(?P<measure>precision|recall|specificity|f1)_(?P<group>\w+)$")
+    rows = results.join(parts).dropna(subset="measure").query("level == @level")
+    return _spread(rows.assign(text=[with_interval(row) for _, row in rows.iterrows()]), ["model", "group"], "measure")
+
+
+def pairs(results: pd.DataFrame) -> pd.DataFrame:
+    """Each pair of groups, one answer per person."""
+    parts = results.metric.str.extract(r"^(?P<measure>balanced_accuracy|auc)_(?P<pair>\w+_vs_\w+)$")
+    rows = results.join(parts).dropna(subset="measure").query("level == 'subject'")
+    rows = rows.assign(pair=rows.pair.str.replace("_", " "), text=[with_interval(row) for _, row in rows.iterrows()])
+    return _spread(rows, ["model", "pair"], "measure")
+
+
+def with_interval(row: pd.Series) -> str:
+    if pd.isna(row["value"]):
+        return "undefined"
+    if row["metric"].startswith(("auc", "brier", "f1")):
+        return f"{row['value']:.2f} ({row['ci_low']:.2f} to {row['ci_high']:.2f})"
+    return in_words(row)
+
+
+def _spread(rows: pd.DataFrame, index: list[str], column: str) -> pd.DataFrame:
+    seen = rows.leaked_subjects.astype(str) + " of " + rows.test_subjects.astype(str)
+    keys = [index[0], "split", "test subjects seen in training", *index[1:]]
+    table = rows.assign(**{keys[2]: seen}).groupby([*keys, column], sort=False).text.first().unstack(sort=False)
+    return (
+        table.rename(columns=lambda name: name.replace("_", " ").replace("auc", "AUC").replace("f1", "F1"))
+        .rename_axis(columns=None)
+        .reset_index()
+    )
+
+
+def answer(results: pd.DataFrame, model: str) -> str:
+    """One model's result in a few sentences."""
+    honest, leaky = pick(results, model), pick(results, model, "slice")
+    people = pick(results, model, level="subject", metric="balanced_accuracy")
+    chance = 1 / results.metric[results.metric.str.startswith("recall_")].nunique()
+    beats = "above" if people.ci_low > chance else "not surely above"
+    return (
+        f"**Split by subject, it labels {in_words(honest)} of slices rightly** ({honest.data}, {honest.test_subjects} "
+        f"test subjects). The largest class alone gives {pick(results, f'{model}_largest_class').value:.0%}. "
+        f"With one answer per person, balanced accuracy is {in_words(people)}, {beats} chance ({chance:.0%}).\n\n"
+        f"Split by slice it scores {in_words(leaky)}, but {leaky.leaked_subjects} of those {leaky.test_subjects} test "
+        f"subjects were seen in training. The paper reports {paper.MODELS[model].accuracy}.\n\n{honest.note}"
+    )
