@@ -9,7 +9,7 @@ Scale = Literal["auto", "plain", "log", "percent", "x100", "x1000", "grey_matter
 
 
 def parse_codes(text: str) -> dict[str, str]:
-    """ "0=CN,1=AD,FTD=skip" as a dict from the lower-case code to its group."""
+    """Text such as 0=CN,1=AD,FTD=skip as a dict from the lower-case code to its group."""
     codes = {}
     for pair in filter(str.strip, text.split(",")):
         code, _, group = (part.strip() for part in pair.rpartition("="))
@@ -22,25 +22,34 @@ def parse_codes(text: str) -> dict[str, str]:
 class Reading(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
-    scale: Scale = Field("auto", description="What the volumes hold: J, log J, 100(J-1), 100J, 1000J, or no Jacobian")
-    space: Literal["auto", "mni", "adni", "unknown"] = Field("auto", description="The template space of the maps")
+    scale: Scale = Field(
+        default="auto", description="What the volumes hold: J, log J, 100(J-1), 100J, 1000J, or no Jacobian"
+    )
+    space: Literal["auto", "mni", "adni", "unknown"] = Field(
+        default="auto", description="The template space of the maps"
+    )
     orientation: str = Field(
-        "header",
-        description="header, sform, qform, or where the stored axes point, such as LAS, to overrule the header",
+        default="header",
+        description="header, sform, qform, or where the stored axes really point, such as LAS",
     )
     visits: Literal["baseline", "all"] = Field(
-        "baseline", description="One scan a person, or every scan that has their baseline diagnosis"
+        default="baseline", description="One scan a person, or every scan that has their baseline diagnosis"
     )
-    anatomy: str | None = Field(None, description="The T1 template that the maps were made on, to draw them over")
-    diagnosis_codes: str = Field("", description="What other codes mean, such as 0=CN,1=AD,FTD=skip")
-    id_column: str | None = Field(None, description="The label table's column that names the person")
-    diagnosis_column: str | None = Field(None, description="The label table's column of diagnoses")
-    path_column: str | None = Field(None, description="The label table's column of file paths")
-    visit_column: str | None = Field(None, description="The label table's column of visits")
-    age_column: str | None = Field(None, description="The label table's column of ages, in years")
-    sex_column: str | None = Field(None, description="The label table's column of sexes")
-    site_column: str | None = Field(None, description="The label table's column of sites")
-    sheet: str | None = Field(None, description="The sheet to read, where a workbook has several tables")
+    anatomy: str | None = Field(
+        default=None, description="The T1 template that the maps were made on, to draw them over"
+    )
+    diagnosis_codes: str = Field(default="", description="What other codes mean, such as 0=CN,1=AD,FTD=skip")
+    id_column: str | None = Field(default=None, description="The label table's column that names the person")
+    diagnosis_column: str | None = Field(default=None, description="The label table's column of diagnoses")
+    path_column: str | None = Field(default=None, description="The label table's column of file paths")
+    scan_column: str | None = Field(
+        default=None, description="The label table's column of ids that the file names hold"
+    )
+    visit_column: str | None = Field(default=None, description="The label table's column of visits")
+    age_column: str | None = Field(default=None, description="The label table's column of ages, in years")
+    sex_column: str | None = Field(default=None, description="The label table's column of sexes")
+    site_column: str | None = Field(default=None, description="The label table's column of sites")
+    sheet: str | None = Field(default=None, description="The sheet to read, where a workbook has several tables")
 
     @field_validator("orientation")
     @classmethod

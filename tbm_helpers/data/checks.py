@@ -65,7 +65,7 @@ def mixed_orientation(surveys: Mapping[str, Survey]) -> list[str]:
 
 
 def infer_space(grid: Grid, surveys: Mapping[str, Survey]) -> Space:
-    """ADNI's grid by its size or its file names; MNI only if every map says so and the grid lies where MNI's brain is."""
+    """ADNI's grid by its size or its file names; MNI only if every map says so and the grid lies at MNI's brain."""
     millimetre = np.allclose(grid.voxel_mm, 1, atol=0.01)
     named_adni = all("tbm_jacobian_maps" in source.lower() for source in surveys)
     if named_adni:

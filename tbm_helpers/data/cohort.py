@@ -14,7 +14,7 @@ from scipy import ndimage
 
 from tbm_helpers.data import sources
 from tbm_helpers.data.atlas import Atlas, cerebra, icbm152, resample
-from tbm_helpers.data.checks import same_grid
+from tbm_helpers.data.checks import map_statistics, same_grid
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.data.headers import Header, read_header
 from tbm_helpers.data.scales import to_log
@@ -49,6 +49,11 @@ class Cohort:
     def people(self) -> pd.DataFrame:
         """A row per person: their first scan's row, keeping its index in `scans`."""
         return self.scans.drop_duplicates("participant_id")
+
+    @cached_property
+    def statistics(self) -> pd.DataFrame:
+        """A few numbers for each map, and whether it stands apart: see `checks.map_statistics`."""
+        return map_statistics(self.scans, self.surveys, self.scale)
 
     def read(self, row: int) -> Nifti1Image:
         """One map in RAS as float32: the log-Jacobian (or modulated grey matter), 0 in the background."""

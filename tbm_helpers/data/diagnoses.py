@@ -46,10 +46,12 @@ def plain_code(code: str) -> str:
 def diagnose(code: str, system: str = "words", own: Mapping[str, str] | None = None) -> Diagnosis:
     """`system` says what numbers mean: cdr, dxsum or dxchange. The user's `own` codes come first."""
     plain = plain_code(code)
-    chosen = {plain_code(text): group for text, group in (own or {}).items()}.get(plain)
-    if chosen == "SKIP":
+    chosen = {plain_code(text): group for text, group in (own or {}).items()}
+    usual = _NUMBERS.get(system, {}).get(plain) or WORDS.get(plain)
+    # MCI=skip also skips LMCI and CDR 0.5.
+    group = chosen.get(plain) or chosen.get(plain_code(usual or plain)) or usual
+    if group == "SKIP":
         return Diagnosis(code, reason=f"{code!r} is skipped by diagnosis_codes")
-    group = chosen or _NUMBERS.get(system, {}).get(plain) or WORDS.get(plain)
     if group is None:
         return Diagnosis(code, reason=_NO_GROUP.get(plain, ""))
     note = CDR_NOTE if (plain, group) == ("0.5", "MCI") else SMC_NOTE if (plain, group) == ("smc", "CN") else ""

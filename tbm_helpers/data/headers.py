@@ -55,10 +55,14 @@ class Header:
         return self.affine @ inv_ornt_aff(self.to_ras, self.shape)
 
 
+def is_gzipped(source: Source) -> bool:
+    return str(source).lower().endswith((".gz", ".mgz"))
+
+
 @contextmanager
 def inflated(source: Source) -> Iterator[IO[bytes]]:
     with sources.open_source(source) as stream:
-        if str(source).lower().endswith((".gz", ".mgz")):
+        if is_gzipped(source):
             with igzip.open(stream) as unzipped:
                 yield unzipped
         else:

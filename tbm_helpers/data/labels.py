@@ -161,7 +161,8 @@ def _diagnoses(table: Table, column: str, cells: dict[str, list[str]], adni: boo
                     diagnoses[at] = fallback
     if "cdr" in header and not adni:
         ratings = map(plain_code, table.column(header.index("cdr")))
-        if all((rating == "0.5") == (row.group == "MCI") for rating, row in zip(ratings, diagnoses, strict=True)):
+        rated = {(rating, row.group) for rating, row in zip(ratings, diagnoses, strict=True) if rating and row.group}
+        if rated and all((rating == "0.5") == (group == "MCI") for rating, group in rated):
             return [replace(row, note=CDR_NOTE) if row.group == "MCI" else row for row in diagnoses]
     return diagnoses
 

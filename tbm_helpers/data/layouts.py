@@ -3,6 +3,8 @@
 import json
 import posixpath
 import re
+import sys
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -17,7 +19,7 @@ from tbm_helpers.errors import InputError
 from tbm_helpers.reading import Scale
 
 OASIS_VBM = "oasis-vbm"
-_NOT_MAPS = re.compile(r"(^|/)(reference/|derived/|__MACOSX/|\.[^./])")
+_NOT_MAPS = re.compile(r"(^|/)(reference/|derived/|papermill_runs/|__MACOSX/|\.[^./])")
 _MAIN_ROLES = {"jacobian": "Jacobian maps", "grey_matter": "grey-matter maps", "t1": "T1 scans"}
 
 
@@ -129,7 +131,9 @@ def _oasis_vbm() -> Layout:
     from nilearn.datasets import fetch_oasis_vbm
 
     try:
-        fetched = fetch_oasis_vbm(n_subjects=403)
+        # nilearn prints its progress, which would spoil `tbm check --json`.
+        with redirect_stdout(sys.stderr):
+            fetched = fetch_oasis_vbm(n_subjects=403, verbose=int(sys.stderr.isatty()))
     except (OSError, ValueError) as error:
         raise InputError(
             f"{OASIS_VBM}: the download failed ({error}). Try again with a connection, "

@@ -15,7 +15,7 @@ from tbm_helpers.data.headers import read_header
 from tbm_helpers.data.inspection import Inspection, count_groups
 from tbm_helpers.data.labels import read_labels
 from tbm_helpers.data.layouts import Layout, choose_volumes, find_layout
-from tbm_helpers.data.matching import Findings, Match, folder_diagnosis, match_folders, match_table
+from tbm_helpers.data.matching import Findings, Match, diagnosis_folders, match_folders, match_table
 from tbm_helpers.data.people import choose_scans, scan_table
 from tbm_helpers.data.scales import decide_scale, to_log
 from tbm_helpers.data.sources import Source
@@ -106,7 +106,7 @@ def inspect_cohort(
 def _label(layout: Layout, reading: Reading, findings: Findings) -> tuple[str | None, list[Match]]:
     """The table that was used, if any, and the scans that count."""
     volumes, companions = choose_volumes(layout.volumes)
-    in_folders = any(folder_diagnosis(name, reading) for name in volumes)
+    in_folders = bool(diagnosis_folders(volumes, reading))
     table = None if in_folders and layout.table_guessed else layout.table
     labels = read_labels(table, reading) if table else None
     if not volumes and not (labels and any(row.path for row in labels.rows)):

@@ -1,6 +1,7 @@
 """Which row of the label table describes which file."""
 
 import os
+import posixpath
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -33,27 +34,28 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
 
 
-def folder_diagnosis(name: str, reading: Reading) -> tuple[Diagnosis, str] | None:
-    """The diagnosis that one of a file's folders is named after, and the rest of its name."""
-    parts, own = name.split("/"), parse_codes(reading.diagnosis_codes)
-    for depth, folder in enumerate(parts[:-1], 1):
-        diagnosis = diagnose(folder, own=own)
-        if diagnosis.group or (own and diagnosis.reason):
-            return diagnosis, "/".join(parts[depth:])
-    return None
+def diagnosis_folders(files: Iterable[str], reading: Reading) -> dict[str, tuple[Diagnosis, str]]:
+    """Where files are sorted into folders by diagnosis: each one's diagnosis, and its name below that folder."""
+    parts, own = {name: name.split("/") for name in files}, parse_codes(reading.diagnosis_codes)
+    for depth in range(max(map(len, parts.values()), default=0) - 1):
+        deep = {name: part for name, part in parts.items() if len(part) > depth + 1}
+        meanings = {folder: diagnose(folder, own=own) for folder in {part[depth] for part in deep.values()}}
+        if len(meanings) > 1 and any(meaning.group for meaning in meanings.values()):
+            return {name: (meanings[part[depth]], "/".join(part[depth + 1 :])) for name, part in deep.items()}
+    return {}
 
 
 def match_folders(volumes: dict[str, str], reading: Reading, findings: Findings) -> list[Match]:
     """Labels from one folder per diagnosis."""
-    matches = []
-    for name, source in volumes.items():
-        if "/" not in name:
-            findings.excluded.append((name, "not in the folder of a diagnosis"))
-            continue
-        folder, _, below = name.partition("/")
-        diagnosis, below = folder_diagnosis(name, reading) or (Diagnosis(folder), below)
-        person = names.person_in_name(below)
-        matches.append(Match(name, source, Row(f"folder {diagnosis.code}", person, person, diagnosis)))
+    folders, matches = diagnosis_folders(volumes, reading), []
+    findings.excluded += [(name, "not in the folder of a diagnosis") for name in volumes if name not in folders]
+    for diagnosis in dict.fromkeys(diagnosis for diagnosis, _ in folders.values()):
+        members = {name: below for name, (found, below) in folders.items() if found == diagnosis}
+        # A folder that holds the whole group, such as AD/maps, is not a person.
+        shared = posixpath.commonpath([posixpath.dirname(below) for below in members.values()])
+        for name, below in members.items():
+            person = names.person_in_name(below.removeprefix(shared).lstrip("/"))
+            matches.append(Match(name, volumes[name], Row(f"folder {diagnosis.code}", person, person, diagnosis)))
     return matches
 
 
@@ -64,11 +66,12 @@ def match_table(layout: Layout, labels: Labels, reading: Reading, findings: Find
         volumes, companions = choose_volumes(layout.volumes)
         findings.excluded += companions
         matches = _by_name(volumes, labels, findings)
-        if volumes and not matches:
-            ids = ", ".join(repr(row.identifier) for row in labels.rows[:3]) or "it has no rows"
+        if volumes and not matches and not findings.problems:
+            rows = ", ".join(repr(f"{row.identifier} {row.visit}".strip()) for row in labels.rows[:3]) or "it has none"
             raise InputError(
-                f"{labels.source}: no id in it ({ids}) is in a file's name ({next(iter(volumes))}). Ids are text, so 007 "
-                "is not 7. Check that the table is this cohort's, or name its id column with `-p id_column NAME`."
+                f"{labels.source}: no row ({rows}) has the id and visit of a file ({next(iter(volumes))}). "
+                "Ids are text, so 007 is not 7. Check that the table is this cohort's, or name its columns with "
+                "`-p id_column NAME` and `-p visit_column NAME`."
             )
     used, scanned = {match.row.place for match in matches}, {match.row.person for match in matches}
     for row in labels.rows:
@@ -78,8 +81,9 @@ def match_table(layout: Layout, labels: Labels, reading: Reading, findings: Find
             )
             item = f"{Path(labels.source).name}, {row.place} ({row.identifier})"
             findings.excluded.append((item, reason if row.identifier else "a row with no id"))
+    folders = diagnosis_folders((match.name for match in matches), reading)
     for match in matches:
-        folder, _ = folder_diagnosis(match.name, reading) or (Diagnosis(""), "")
+        folder, _ = folders.get(match.name, (Diagnosis(""), ""))
         if folder.group and match.row.diagnosis.group not in (folder.group, None) and not reading.diagnosis_column:
             findings.problems.append(
                 f"{match.source}: conflicting diagnoses: it lies in the folder {folder.code}, but {labels.source}, "
@@ -132,6 +136,7 @@ def _by_name(volumes: dict[str, str], labels: Labels, findings: Findings) -> lis
     person_finder, scan_finder = names.Finder(people), names.Finder(scans)
     matches = []
     for name, source in volumes.items():
+        found: list[names.Key]
         if labels.by_rid and (ptid := names.study_id(name)):
             found = [key for key in [(ptid.rpartition("_")[2].lstrip("0"),)] if key in people]
         else:
@@ -163,11 +168,15 @@ def _rows_of_visit(name: str, rows: list[Row]) -> list[Row]:
         return [row for gap, row in near if gap == min(gap for gap, _ in near)]
     ordered = [(order, row) for row in rows if (order := names.visit_order(row.visit)) is not None]
     if not ordered:
-        return [row for row in rows if visit and row.visit.casefold().removeprefix("ses-") == visit.casefold()] or rows
+        same = [row for row in rows if visit and row.visit.casefold().removeprefix("ses-") == visit.casefold()]
+        earliest = min((row.day for row in rows if row.day), default=None)
+        return same or [row for row in rows if row.day in (earliest, None)]
     if (wanted := names.visit_order(visit)) is not None:
         same = [row for order, row in ordered if max(order, 0) == max(wanted, 0)]
         # An id that names the first scan, such as OAS1_0001_MR1, also describes the person's rescan.
-        return same or [row for row in rows if len(rows) == 1 and row.identifier != row.person]
+        return same or [
+            row for order, row in ordered if len(rows) == 1 and order < wanted and row.identifier != row.person
+        ]
     start = [(order, row) for order, row in ordered if order <= 0 and row.diagnosis.code]
     first = max(order for order, _ in start) if start else min(order for order, _ in ordered)
     return [row for order, row in ordered if order == first and not (order > 0 and row.visit.lower().startswith("m"))]

@@ -12,10 +12,15 @@ Key = tuple[str, ...]
 _ADNI = re.compile(r"(?<![0-9])(\d{3})_S_(\d{4,5})(?![0-9])|sub-ADNI(\d{3})S(\d{4,5})", re.IGNORECASE)
 _OASIS = re.compile(r"OAS([12])_(\d{4})(?![0-9])|sub-OASIS([12])(\d{4})", re.IGNORECASE)
 _BIDS = re.compile(r"(?<![a-z0-9])sub-([a-z0-9]+)", re.IGNORECASE)
-_REPEAT = (
-    r"[_\- ](?:(?:ses|session|run)-([a-z0-9]+)|(?:visit|ses|session|tp|MR)[_\-]?(\d+)|(rescan|retest|bl|baseline))"
+_VISIT = re.compile(
+    r"""(?: [_ -] (?:ses|session|run)-([a-z0-9]+)
+          | [_ -] (?:visit|ses|session|tp)[_-]?(\d\d?)
+          | [_ -] MR(\d)
+          | [_ -] (rescan|retest|bl|baseline)
+          | (?<=\d) [_-] (?:scan|rep|v)(\d\d?)  # after a number only: AD_scan12 is a person
+        ) (?![a-z0-9])""",
+    re.IGNORECASE | re.VERBOSE,
 )
-_VISIT = re.compile(_REPEAT + r"(?![a-z0-9])", re.IGNORECASE)
 _MONTHS = re.compile(r"(?<=[_\-])m\d{2,3}(?![a-z0-9])", re.IGNORECASE)
 _MAP_WORD = re.compile(r"(?:log[_\-]?)?jacobian", re.IGNORECASE)
 _ROLES = {
@@ -23,7 +28,7 @@ _ROLES = {
     "companion": r"(mask|labels?|[_\-.]seg|[ad]seg|probseg|xfm|[_\-.]field|coef|dbm|[\d_\-.](inverse)?warp(ed)?)$",
     "jacobian": r"jacobian|(^|[_\-.])(log)?(jac|jacdet|jdet|jout|tbm)([_\-.]|$)|^s?w?j_",
     "grey_matter": r"^s?m0?wr?[cp]1",
-    "tissue": r"^s?m?0?w?r?c[1-6]|^s?m0?wp[2-3]|(^|_)(t2w?|flair|bold|dwi|pet|template)$",
+    "tissue": r"^s?m0?wr?[cp][2-6]|(^|_)(t2w?|flair|bold|dwi|pet|template)$",
     "t1": r"(^|[_\-.])t1w?([_\-.]|$)|mp-?rage|_mpr|spgr",
 }
 _BASELINES = {"sc": -1, "scmri": -1, "screening": -1, "v01": -1, "v02": -1, "bl": 0, "baseline": 0, "init": 0}
@@ -36,9 +41,7 @@ def stem(name: str) -> str:
 def role(name: str) -> str | None:
     """rate (SPM's jd_), companion (a mask, labels or a warp), jacobian, grey_matter, tissue or t1."""
     base = stem(name)
-    found = next((role for role, pattern in _ROLES.items() if re.search(pattern, base, re.IGNORECASE)), None)
-    # "c1_jacobian" is caught above, but a bare "C12" is a control's id and no tissue class.
-    return None if found == "tissue" and re.match(r"c\d", base, re.IGNORECASE) else found
+    return next((role for role, pattern in _ROLES.items() if re.search(pattern, base, re.IGNORECASE)), None)
 
 
 def key(text: str) -> Key:

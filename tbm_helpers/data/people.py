@@ -74,7 +74,8 @@ def _conflict(own: list[Match], where: str) -> str | None:
 
 
 def _keep(own: list[Match], visits: str, findings: Findings) -> list[Match]:
-    baseline, kept, seen = own[0], [], set()
+    kept: list[Match] = []
+    baseline, seen = own[0], set()
     for match in own:
         if match.source in seen:
             continue

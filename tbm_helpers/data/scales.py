@@ -50,7 +50,7 @@ def fits(survey: Survey, scale: str) -> bool:
         case "log":
             return abs(median) < 0.6 and extreme < 5
         case "percent":
-            return -55 < median < 55 and low >= -110 and extreme > 2 and low < 1e-3 * extreme
+            return -55 < median < 55 and low >= -110 and low < 1e-3 * extreme
         case "grey_matter":
             return low > -0.1 and high < 5
         case "t1":
@@ -73,8 +73,11 @@ def looks_like_t1(survey: Survey) -> bool:
 
 def guess(source: str, survey: Survey) -> str | None:
     """The one scale that a file's values and name agree on, if there is one."""
-    named, high = role(source), survey.percentiles[-1]
+    named, low, high = role(source), survey.percentiles[0], survey.percentiles[-1]
     possible = [scale for scale in ("log", *_SHIFT_AND_UNIT) if fits(survey, scale)]
+    # Two brains differ by more than 2% somewhere, and by shrinking as well as by growing.
+    if "percent" in possible and (max(-low, high) < 2 or high > -10 * low):
+        possible.remove("percent")
     if named == "grey_matter":
         return named
     if looks_like_t1(survey):
@@ -117,17 +120,21 @@ def _decide(surveys: Mapping[str, Survey], stated: str) -> tuple[str | None, lis
         misfits = [
             source for source in surveys if source in misfits or _differs(surveys[source], guesses[source], scale)
         ]
-    return scale, [
-        f"{source}: {_spread(surveys[source])}{_t1_hint(surveys[source], scale)}, while the others hold {SCALES[scale]}. "
-        "Export it as they were, or remove it."
-        for source in misfits
-    ]
+    return scale, [_misfit(source, surveys[source], scale) for source in misfits]
 
 
 def _differs(survey: Survey, guessed: str | None, scale: str) -> bool:
     if scale == "t1":
         return guessed in ("plain", "log", "percent")
-    return scale in ("x100", "x1000") and looks_like_t1(survey)
+    return guessed not in (None, scale) or (scale in ("x100", "x1000") and looks_like_t1(survey))
+
+
+def _misfit(source: str, survey: Survey, scale: str) -> str:
+    overrule = f" If it is sound, `-p scale {scale}` accepts it." if fits(survey, scale) else ""
+    return (
+        f"{source}: {_spread(survey)}{_t1_hint(survey, scale)}, while the others hold {SCALES[scale]}. "
+        f"Export it as they were, or remove it.{overrule}"
+    )
 
 
 def _t1_hint(survey: Survey, scale: str | None) -> str:

@@ -34,7 +34,7 @@ def naming(source: Source) -> Iterator[None]:
         raise InputError(f"{source}: permission denied. Make it readable.") from error
     except MemoryError as error:
         raise InputError(f"{source}: it does not fit in memory. Resample it to larger voxels.") from error
-    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, isal_zlib.error) as error:
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, isal_zlib.error) as error:  # type: ignore[misc]
         raise InputError(f"{source}: truncated or damaged ({error}). Download or copy it again.") from error
 
 
@@ -117,7 +117,7 @@ def list_files(root: Path) -> dict[str, str]:
             children.clear()
             continue
         seen.add(real)
-        children[:] = sorted(child for child in children if not child.startswith("."))
+        children[:] = sorted(child for child in children if not child.startswith((".", "lost+found")))
         for name in sorted(names):
             source = os.path.join(folder, name)
             files[source[len(str(root)) :].replace(os.sep, "/").lstrip("/")] = source

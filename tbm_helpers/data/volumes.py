@@ -11,7 +11,7 @@ from nibabel.orientations import apply_orientation
 
 from tbm_helpers.data import sources
 from tbm_helpers.data.grid import Grid
-from tbm_helpers.data.headers import MAX_HEADER_BYTES, Header, inflated, read_header
+from tbm_helpers.data.headers import MAX_HEADER_BYTES, Header, inflated, is_gzipped, read_header
 from tbm_helpers.data.sources import Source
 from tbm_helpers.errors import InputError
 
@@ -87,17 +87,13 @@ def content_hash(source: Source) -> str:
     return hash_stored(read_stored(header), header)
 
 
-def _is_gzipped(source: str) -> bool:
-    return source.lower().endswith((".gz", ".mgz"))
-
-
 def _is_plain(source: str) -> bool:
-    return not _is_gzipped(source) and sources.split_zip(source)[1] is None
+    return not is_gzipped(source) and sources.split_zip(source)[1] is None
 
 
 def _check_claim(header: Header) -> None:
     claimed = header.offset + math.prod(header.shape) * header.dtype.itemsize
-    held = sources.size(header.voxels) * (sources.MAX_DEFLATE_RATIO if _is_gzipped(header.voxels) else 1)
+    held = sources.size(header.voxels) * (sources.MAX_DEFLATE_RATIO if is_gzipped(header.voxels) else 1)
     if _TAKEN_ON_TRUST < claimed <= held and not _is_plain(header.voxels):
         with inflated(header.voxels) as stream:
             held = _skip(stream, claimed)
