@@ -3,7 +3,7 @@
     python benchmarks/browser.py [--people 676] [--steps 40]
 
 Everything is measured inside a real Jupyter kernel, so a step includes encoding and sending the picture. The maps are
-simulated: a few float32 .nii.gz files, which the cohort's rows name in turn. The browser remembers maps by row, so
+simulated: 15 float32 .nii.gz files, which the cohort's rows name in turn. The browser remembers maps by row, so
 every row is read from disk as if it had a file of its own. Exits with 1 when a goal is missed.
 """
 
@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-SIDE, FILES = 220, 6
+SIDE, FILES = 220, 15
 STEP_MS, RATIO, MEMORY_GB = 25, 5, 1.5
 
 

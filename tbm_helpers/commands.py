@@ -94,11 +94,14 @@ def jacobian(arguments: Namespace) -> None:
             warp_jacobian(arguments.warp).to_filename(partial)
     else:
         from tbm_helpers.learning.devices import cluster
-        from tbm_helpers.morphometry.registration.batch import make_maps, scans_from_paths
+        from tbm_helpers.morphometry.registration.batch import make_maps
+        from tbm_helpers.morphometry.registration.scans import scans_from_paths
 
-        scans = scans_from_paths(arguments.scans, arguments.labels)
+        scans = scans_from_paths(arguments.scans, arguments.labels, settings.reading)
         with cluster(settings):
-            make_maps(scans, out, settings.template, settings.seed, settings.jobs)
+            make_maps(
+                scans, out, settings.template, settings.seed, settings.jobs, orientation=settings.orientation, add=True
+            )
     print(f"Wrote {out}")
 
 

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from tbm_helpers.errors import InputError
 from tbm_helpers.execution import execute
 from tbm_helpers.files import atomic
-from tbm_helpers.learning.devices import choose_devices, count_gpus_apart, describe
+from tbm_helpers.learning.devices import choose_devices, cluster, count_gpus_apart, describe
 from tbm_helpers.runs import Run, project_folder
 from tbm_helpers.settings import resolve
 from tbm_helpers.sources import open_maps, open_run
@@ -68,7 +68,8 @@ def run_series(given: Mapping[str, Any], only: str | None = None) -> Run:
             run.update(hardware=run.record["hardware"] | {"device": device})
         print(f"Device: {run.record['hardware']['device']}", flush=True)
         if waiting:
-            open_maps(settings, run, inspection)
+            with cluster(settings):
+                open_maps(settings, run, inspection)
         for n, notebook in enumerate(notebooks, start=1):
             step = f"[{n}/{len(notebooks)}] {notebook.stem}"
             # Later notebooks gather what earlier ones wrote, so they follow any that ran again.

@@ -44,7 +44,15 @@ def open_maps(settings: Settings, run: Run, given: Inspection | None) -> Inspect
         if given:
             from tbm_helpers.morphometry.registration.batch import make_maps
 
-            make_maps(given.scans, folder, settings.template, settings.seed, settings.jobs)
+            make_maps(
+                given.scans,
+                folder,
+                settings.template,
+                settings.seed,
+                settings.jobs,
+                orientation=settings.orientation,
+                notes=given.notes,
+            )
         elif not (folder / "participants.tsv").exists():
             simulate_maps(settings, folder)
     memo = _recall(run)

@@ -13,3 +13,11 @@ def real_data():
     if not os.environ.get("TBM_REAL_DATA"):
         pytest.skip("TBM_REAL_DATA does not name a folder of real brains")
     return Path(os.environ["TBM_REAL_DATA"])
+
+
+@pytest.fixture(scope="session")
+def simulated(tmp_path_factory):
+    from tbm_helpers.data.loading import load_cohort
+    from tbm_helpers.morphometry.simulation import simulate_cohort
+
+    return load_cohort(simulate_cohort(tmp_path_factory.mktemp("simulated"), subjects=30, voxel_mm=4))

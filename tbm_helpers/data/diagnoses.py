@@ -1,8 +1,11 @@
 """The codes that studies use for CN, MCI and AD."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
+
+from tbm_helpers.data.tables import number
 
 CDR_NOTE = "CDR 0.5 (very mild impairment) stands in for MCI, which is not the same as ADNI's MCI."
 SMC_NOTE = "People with subjective memory concern (SMC) count as CN."
@@ -38,8 +41,9 @@ class Diagnosis:
 
 def plain_code(code: str) -> str:
     """A code without case or punctuation, and a number in its shortest form: "0,50" is 0.5."""
-    if re.fullmatch(r"[-+]?\d*[.,]?\d+", code):
-        return f"{float(code.replace(',', '.')):g}"
+    code = unicodedata.normalize("NFKC", code)
+    if (value := number(code)) is not None:
+        return f"{value:.12g}"
     return " ".join(re.findall(r"[^\W_]+", re.sub("['’]", "", code.casefold()))) or code
 
 

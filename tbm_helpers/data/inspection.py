@@ -106,6 +106,7 @@ class Inspection:
             "space": self.grid and self.grid.space,
             "orientations": dict(Counter(survey.axes for survey in self.surveys.values())),
             "outliers": self.statistics.scan[self.statistics.outlying != ""].tolist(),
+            "scan_order": self.scans.scan.tolist(),
             "simulated": self.simulated,
             "fingerprint": self.fingerprint,
         }

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
@@ -13,7 +14,7 @@ from tbm_helpers.data import names
 from tbm_helpers.data.diagnoses import CDR_NOTE, Diagnosis, diagnose, plain_code
 from tbm_helpers.data.headers import READABLE
 from tbm_helpers.data.sources import Source
-from tbm_helpers.data.tables import Table, plain_name, read_table
+from tbm_helpers.data.tables import Table, number, plain_name, read_table
 from tbm_helpers.errors import InputError
 from tbm_helpers.reading import Reading, parse_codes
 
@@ -72,13 +73,13 @@ def read_labels(source: Source, reading: Reading) -> Labels:
     adni = found.get("id") in ("ptid", "rid") or any(re.fullmatch(r"\d{3}_S_\d+", text) for text in cells["id"][:5])
     diagnoses = _diagnoses(table, found["diagnosis"], cells, adni, reading)
     sexes = _SEXES | ({"1": "M", "2": "F"} if found.get("sex") == "ptgender" else {})
-    days, person_of = _days(cells["date"]), cache(names.person_of)
+    days, person_of = _days(cells["date"], found.get("date") == "acqdate"), cache(names.person_of)
     rows = []
     for at, (line, _) in enumerate(table.lines):
         cell = {role: column[at] for role, column in cells.items()}
         identifier = cell["id"] if "id" in found else names.person_in_name(names.stem(cell["path"]))
         if found.get("id") == "rid":
-            identifier = identifier.lstrip("0")
+            identifier = re.sub(r"[.,]0$|\D", "", identifier).lstrip("0")
         person = person_of(identifier)
         rows.append(
             Row(
@@ -93,7 +94,7 @@ def read_labels(source: Source, reading: Reading) -> Labels:
                 day=days.get(cell["date"]),
                 age=_age(cell["age"]),
                 sex=sexes.get(cell["sex"].casefold()),
-                site=cell["site"] or None,
+                site=unicodedata.normalize("NFKC", cell["site"].removesuffix(".0")) or None,
                 in_template=cell["in_template"].casefold() in ("true", "1", "1.0", "yes", "y"),
             )
         )
@@ -103,7 +104,7 @@ def read_labels(source: Source, reading: Reading) -> Labels:
         "date": [text for text in dict.fromkeys(cells["date"]) if text and text not in days],
     }
     warnings = [
-        f"{source}: the {role} {', '.join(map(repr, texts[:5]))} is not understood and counts as missing."
+        f"{source}: the {role} {', '.join(map(repr, texts[:5]))} is unclear and counts as missing."
         for role, texts in unread.items()
         if texts
     ]
@@ -169,14 +170,15 @@ def _diagnoses(table: Table, column: str, cells: dict[str, list[str]], adni: boo
 
 def _age(text: str) -> float:
     """BIDS writes 89+ for anyone older."""
-    found = re.fullmatch(r"[>+]? ?(\d+(?:[.,]\d*)?) ?(?:\+|y|yrs?|years?)?", text, re.IGNORECASE)
-    age = float(found.group(1).replace(",", ".")) if found else math.nan
-    return age if 0 < age < 125 else math.nan
+    age = number(re.sub(r"^>|(\+|y|yrs?|years?)$", "", unicodedata.normalize("NFKC", text).lower()).strip())
+    return age if age and 0 < age < 125 else math.nan
 
 
-def _days(cells: list[str]) -> dict[str, date]:
-    """ADNI writes the month first. A table that a spreadsheet has turned round shows it by a day above 12, or dots."""
+def _days(cells: list[str], month_first: bool) -> dict[str, date]:
+    """The dates that are certain. 03/04/2006 is not, unless another in its column shows which part is the day."""
     texts = [text for text in set(cells) if text]
     day_first = any(re.match(r"(1[3-9]|[23]\d)[/\-]|\d\d?\.", text) for text in texts)
+    if not (day_first or month_first or any(re.match(r"\d\d?[/\-](1[3-9]|[23]\d)[/\-]", text) for text in texts)):
+        texts = [text for text in texts if not re.match(r"\d\d?[/\-]\d", text)]
     parsed = pd.to_datetime(texts, format="mixed", dayfirst=day_first, errors="coerce", utc=True)
     return {text: day.date() for text, day in zip(texts, parsed, strict=True) if not pd.isna(day)}

@@ -1,6 +1,7 @@
 """What file names and ids say: the person, the visit, the date, and what kind of image it is."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date
@@ -46,7 +47,7 @@ def role(name: str) -> str | None:
 
 def key(text: str) -> Key:
     """An id as its words. Case and the kind of separator don't count; every digit does, so 007 is not 7."""
-    return tuple(re.findall(r"[^\W_]+", _MAP_WORD.sub(r"_\g<0>", text).casefold()))
+    return tuple(re.findall(r"[^\W_]+", _MAP_WORD.sub(r"_\g<0>", unicodedata.normalize("NFKC", text)).casefold()))
 
 
 def study_id(text: str) -> str | None:

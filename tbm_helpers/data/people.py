@@ -52,8 +52,8 @@ def _in_order(own: list[Match]) -> list[Match]:
 
     def order(match: Match) -> tuple[Any, ...]:
         day, visit = _when(match)
-        # A person's log and plain maps, or a map and a stray image, can lie side by side.
-        return day if dated else 0, visit or 0, names.role(match.name) is None, names.natural(match.name)
+        # A file that is named as a scan goes before a stray image of the same person.
+        return names.role(match.name) is None, day if dated else 0, visit or 0, names.natural(match.name)
 
     return sorted(own, key=order)
 

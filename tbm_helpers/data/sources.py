@@ -65,7 +65,8 @@ def _archive(path: str) -> zipfile.ZipFile:
 
 def exists(source: Source) -> bool:
     path, member = split_zip(source)
-    return os.path.isfile(path) if member is None else member in _archive(path).NameToInfo
+    with naming(path):
+        return os.path.isfile(path) if member is None else member in _archive(path).NameToInfo
 
 
 def size(source: Source) -> int:

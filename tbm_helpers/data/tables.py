@@ -33,7 +33,12 @@ class Table:
 
 def tidy(cell: str) -> str:
     """Without stray spaces, or the marks that make a spreadsheet keep a cell as text: '007 and ="007"."""
-    return re.sub(r"^'|^=\"(.*)\"$", r"\1", " ".join(cell.replace("\u200b", "").split()))
+    return re.sub(r"^'|^=\"(.*)\"$", r"\1", cell.replace("\u200b", "").strip())
+
+
+def number(cell: str) -> float | None:
+    """The number in a cell, with a decimal point or a decimal comma."""
+    return float(cell.replace(",", ".")) if re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", cell) else None
 
 
 def plain_name(column: str) -> str:
@@ -48,16 +53,16 @@ def read_table(source: Source, score: Callable[[Sequence[str]], int], sheet: str
         lines = _best_sheet(source, content, score, sheet)
     else:
         lines = _split(source, content, score)
-    lines = [(number, cells) for number, cells in lines if any(map(str.strip, cells))]
+    lines = [(line, cells) for line, cells in lines if any(map(str.strip, cells))]
     if not lines:
         raise InputError(f"{source}: the table is empty. It needs a header and a row for each person.")
     at = max(range(min(len(lines), _HEADER_WITHIN)), key=lambda row: _merit(lines[row][1], score))
     header = [tidy(cell) for cell in lines[at][1]]
-    rows = [(number, cells) for number, cells in lines[at + 1 :] if cells != lines[at][1]]
-    for number, cells in rows:
+    rows = [(line, cells) for line, cells in lines[at + 1 :] if cells != lines[at][1]]
+    for line, cells in rows:
         if score(header) and any(map(str.strip, cells[len(header) :])):
             raise InputError(
-                f"{source}, line {number}: {len(cells)} cells under a header of {len(header)}. "
+                f"{source}, line {line}: {len(cells)} cells under a header of {len(header)}. "
                 "Put quotes around any value that holds the separator, such as a decimal comma."
             )
     return Table(str(source), header, rows)
@@ -87,8 +92,8 @@ def _split(source: Source, content: bytes, score: Callable[[Sequence[str]], int]
     except csv.Error as error:
         raise InputError(f"{source}: not a table ({error}). Look for a quotation mark that is never closed.") from error
     if text.count('"') % 2:
-        for (before, _), (number, _) in zip([(0, []), *lines], lines, strict=False):
-            if number > before + 1:
+        for (before, _), (line, _) in zip([(0, []), *lines], lines, strict=False):
+            if line > before + 1:
                 raise InputError(f"{source}, line {before + 1}: a quotation mark is never closed. Remove or close it.")
     return lines
 
@@ -117,7 +122,7 @@ def _sheets(source: Source, content: bytes) -> dict[str, Lines]:
             # Some writers state a wrong size, and openpyxl would drop the cells beyond it.
             sheet.reset_dimensions()
         return {
-            sheet.title: [(number, [_shown(cell) for cell in row]) for number, row in enumerate(sheet.iter_rows(), 1)]
+            sheet.title: [(line, [_shown(cell) for cell in row]) for line, row in enumerate(sheet.iter_rows(), 1)]
             for sheet in book.worksheets
         }
     except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError) as error:

@@ -43,7 +43,11 @@ def choose_devices(machine: Machine, gpus: int) -> list[str]:
         )
     if gpus and machine.device != "cpu":
         return [f"gpu:{n}" for n in range(min(gpus, machine.jobs or gpus))]
-    return ["cpu:0"] * (machine.jobs or min(cpu_count(), MOST_CPU_WORKERS))
+    return ["cpu:0"] * cpu_workers(machine)
+
+
+def cpu_workers(machine: Machine) -> int:
+    return machine.jobs or min(cpu_count(), MOST_CPU_WORKERS)
 
 
 def describe(devices: list[str]) -> str:

@@ -16,7 +16,7 @@ from joblib import Parallel, cpu_count, delayed
 from tbm_helpers import __version__
 from tbm_helpers.files import atomic, digest, write_table
 from tbm_helpers.learning.classifier import Classifier
-from tbm_helpers.learning.devices import choose_devices, count_gpus
+from tbm_helpers.learning.devices import choose_devices, count_gpus, cpu_workers
 from tbm_helpers.learning.predictions import class_numbers, classes_of, tabulate
 from tbm_helpers.learning.slices import SliceSet
 from tbm_helpers.learning.splits import Split
@@ -69,20 +69,17 @@ def held_out_predictions(fits: Iterable[Fit]) -> pd.DataFrame:
 
 def fit(todo: Sequence[Task], settings: Settings, folder: Path) -> list[Fit]:
     """Train each task into a folder under `folder` that is named by its network, data, split and settings."""
-    devices = choose_devices(settings, count_gpus())
     keys = {(task.network, task.slices): "" for task in todo}
     for network, slices in keys:
         keys[network, slices] = _content_key(network, slices, settings)
     fits = [Fit(task, folder / _name(task, keys[task.network, task.slices])) for task in todo]
     waiting = [each for each in fits if not (each.folder / "history.csv").exists()]
-    if devices[0].startswith("gpu"):
-        lanes = [(waiting[n :: len(devices)], device) for n, device in enumerate(devices)]
-    else:
-        lanes = [([each], devices[0]) for each in waiting]
-    # The thread count decides the order of sums, so it must not depend on how many fits are left.
-    threads = max(1, cpu_count() // len(devices))
     if waiting:
-        Parallel(len(devices), batch_size=1)(delayed(_work)(lane, settings, device, threads) for lane, device in lanes)
+        devices = choose_devices(settings, count_gpus())
+        # A GPU takes its share of the fits one after another; elsewhere a fit goes to whichever worker is free.
+        count = len(devices) if devices[0].startswith("gpu") and not settings.dask_address else len(waiting)
+        lanes = (delayed(_work)(waiting[n::count], settings, n) for n in range(count))
+        Parallel(len(devices), batch_size=1)(lanes)
     return fits
 
 
@@ -112,14 +109,16 @@ def _name(task: Task, content_key: str) -> str:
     return re.sub(r"[^\w-]+", "_", f"{task.name}-{split.unit}-fold{split.fold}-{key[:12]}")
 
 
-def _work(lane: Sequence[Fit], settings: Settings, device: str, threads: int) -> None:
-    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(threads))
+def _work(lane: Sequence[Fit], settings: Settings, number: int) -> None:
+    # The thread count decides the order of sums, so it must not depend on how many fits are left.
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max(1, cpu_count() // cpu_workers(settings))))
     os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
     from tbm_helpers.learning.backend import keras
 
+    devices = choose_devices(settings, count_gpus())
     for each in lane:
         each.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(each.folder / ".lock"), keras.device(device):
+        with FileLock(each.folder / ".lock"), keras.device(devices[number % len(devices)]):
             if not (each.folder / "history.csv").exists():
                 _fit_one(each.task, settings, each.folder)
 

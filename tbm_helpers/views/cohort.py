@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.patches import Rectangle
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
 from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.views.style import CHANGE_CMAP, GROUP_COLOURS, SIDES, change_bar, new_figure, upright
@@ -42,7 +42,7 @@ def plot_contact_sheet(cohort: Cohort, axis: int = 2) -> Figure:
         shown.set(cmap=colours, clim=limits)
         axes.set_aspect(height_mm / width_mm)
         axes.set_title(f"{group}: {len(rows)} scans", loc="left", color=GROUP_COLOURS[group], fontweight="bold")
-        for x, side in zip((0.08, 0.92), SIDES[axis], strict=True):
+        for x, side in zip((0.1, 0.9), SIDES[axis], strict=True):
             axes.text(x, 0.95, side, ha="center", va="bottom", fontsize=8)
     if cohort.kind == "jacobian":
         change_bar(figure, shown, panels)
@@ -105,8 +105,7 @@ def plot_map_statistics(cohort: Cohort) -> Figure:
     for row, found in table[table.outlying != ""].iterrows():
         axes.annotate(f"row {row}", (found["median"], found.spread), xytext=(4, 4), textcoords="offset points")
     if cohort.kind == "jacobian":
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{math.expm1(value):+.1%}"))
-        axes.set(xlabel="median volume against the template", ylabel="interquartile range of log J")
+        axes.set(xlabel="median of log J (0 is no change)", ylabel="interquartile range of log J")
     else:
         axes.set(xlabel="median modulated grey matter", ylabel="interquartile range")
     axes.spines[["top", "right"]].set_visible(False)

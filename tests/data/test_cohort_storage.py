@@ -71,8 +71,8 @@ def with_companions(root):
 
 
 def by_diagnosis(root):
-    for seed, identifier in enumerate(IDS):
-        folder = {"CN": "Controls", "MCI": "mci", "AD": "AD"}[DIAGNOSES[seed]]
+    for seed, group in enumerate(DIAGNOSES):
+        folder = {"CN": "Controls", "MCI": "mci", "AD": "AD"}[group]
         save(plain(seed), root / folder / "maps" / f"wj_p{seed + 1}.nii")
         save(plain(seed + 50), root / folder / "maps" / f"wj_p{seed + 1}_rescan.nii")
     return root, None

@@ -25,7 +25,7 @@ def summary(path, **parameters):
     [
         "participant_id\tdiagnosis\tage\tsex\n007\tCN\t71.5\tF\n7\tMCI\t89+\tM\n",
         "\ufeffID;CDR;Age;M/F\r\n007;0,0;71,5;F\r\n7;0,5;89;M\r\n",
-        "Memory clinic, wave 1\n\nSubject ID , GROUP,Age (years),Gender,\n 007 , control ,71.5,female,\n,,,,\n7,lmci,89,m,\n",
+        "Wave 1, 2020\n\nSubject ID , GROUP,Age (years),Sex,\n 007 , control ,71.5,female,\n,,,,\n7,lmci,89,m,\n",
         'sep=;\nSubject;DX;AGE;Sex\n="007";"CN";"71,5";F\n\'7;MCI;89;M',
     ],
 )
@@ -100,6 +100,17 @@ def test_each_adni_table_gives_the_diagnosis_at_the_baseline_scan(tmp_path, head
     assert (list(found.scans.participant_id), list(found.scans.diagnosis)) == (PTIDS, DIAGNOSES)
     assert found.scans.scan[0] == f"{PTIDS[0]}_I7000"
     assert next(iter(later)) in set(found.excluded.item)
+
+
+@pytest.mark.parametrize(
+    ("dates", "first"),
+    [("3/4/2006 3/14/2006", "2006-03-04"), ("3/4/2006 14/3/2006", "2006-04-03"), ("3/4/2006 3/5/2006", "None")],
+)
+def test_a_date_is_used_only_where_its_column_shows_which_part_is_the_day(tmp_path, dates, first):
+    path = write_rows(tmp_path / "t.csv", "PTID,DX,EXAMDATE", [(PTIDS[0], "CN", day) for day in dates.split()])
+    labels = read_labels(path, Reading())
+    assert str(labels.rows[0].day) == first
+    assert bool(labels.warnings) == (first == "None")
 
 
 def test_a_collection_row_without_a_diagnosis_or_a_scan_is_listed_with_its_reason(tmp_path):

@@ -101,6 +101,14 @@ def reveal(page, call):
     return page.locator(".jp-Cell.jp-mod-active .widget-vbox")
 
 
+def new_look(picture, *earlier):
+    """A screenshot that differs from the earlier ones. The browser may paint a picture just after its read-out."""
+    deadline = time.monotonic() + 10
+    while (look := picture.screenshot()) in earlier:
+        assert time.monotonic() < deadline, "the picture did not change"
+    return look
+
+
 def test_a_slider_and_another_person_change_the_picture_and_the_readout(tmp_path):
     executable = find_browser()
     notebook = nbformat.read(NOTEBOOK, 4)
@@ -122,11 +130,10 @@ def test_a_slider_and_another_person_change_the_picture_and_the_readout(tmp_path
 
         widget.get_by_role("slider").nth(2).press("ArrowRight")
         expect(readout).to_contain_text(f"voxel ({x}, {y}, {z + 1})")
-        moved = picture.screenshot()
-        assert moved != first
+        moved = new_look(picture, first)
 
         people = widget.get_by_label("Person")
         people.select_option(next(name for name in people.locator("option").all_inner_texts() if name.startswith("CN")))
         expect(readout).to_contain_text(re.compile(r"One person, CN: .* the template"))
-        assert picture.screenshot() not in (first, moved)
+        new_look(picture, first, moved)
         assert outside == []

@@ -36,6 +36,10 @@ class MapFolder:
     def overlay(self, scan: str) -> Path:
         return self.root / "derived" / f"{scan}_overlay.png"
 
+    def table(self, name: str) -> pd.DataFrame:
+        """`qc` or `volumes`."""
+        return files.read_own_table(self.root / f"{name}.csv")
+
     def claim(self) -> None:
         """Take the folder, unless it holds files that would be overwritten, or read as maps."""
         try:
@@ -100,7 +104,7 @@ class MapFolder:
         for kind, array, step, dtype in (
             ("warped", registered.warped, 2.0**-7, np.uint8),
             ("dbm", registered.distance_mm, 2.0**-6, np.int16),
-            ("jacobian", registered.jacobian, 2.0**-10, np.int16),
+            ("jacobian", registered.jacobian, 2.0**-10, np.uint16),
         ):
             image = registered.template.grid.image(np.rint(array / step).clip(0, np.iinfo(dtype).max).astype(dtype))
             image.header.set_slope_inter(step, 0)

@@ -164,6 +164,8 @@ class Browser(Panel):
     def _value_line(self, layers: list[Layer], scale: Scale) -> str:
         if not (self.brain.mask[self.voxel] or (layers[0].sparse and layers[0].values[self.voxel])):
             return "Outside the brain"
+        if layers[0].sparse and not layers[0].values[self.voxel]:
+            return f"{layers[0].title}: zero or missing here"
         values = [scale.words(layer.values[self.voxel], layer.against) for layer in layers]
         if self.show.value == SIDE_BY_SIDE:
             return " · ".join(f"{group}: {value}" for group, value in zip(self.cohort.groups, values, strict=True))

@@ -12,7 +12,7 @@ from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.errors import InputError
 from tbm_helpers.learning.slices import paper_rows, plan_slices, slice_table
 from tbm_helpers.learning.splits import PARTITIONS, Split, make_splits
-from tbm_helpers.settings import Settings
+from tbm_helpers.settings import Settings, resolve
 from tbm_helpers.views.style import PARTITION_COLOURS
 from tbm_helpers.views.widgets.canvas import FAINT, INK, PAPER, WIDTH, Canvas
 from tbm_helpers.views.widgets.panel import Panel, row, scan_picker
@@ -24,7 +24,7 @@ _PITCH = (WIDTH - 12) // _ACROSS
 
 def network_view(cohort: Cohort, settings: Settings | None = None) -> "NetworkView":
     """A person's axial slices as the network gets them. With a run's `settings`, the partitions are that run's."""
-    return NetworkView(cohort, settings or Settings())
+    return NetworkView(cohort, settings or resolve({}))
 
 
 class NetworkView(Panel):

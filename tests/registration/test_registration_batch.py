@@ -1,0 +1,172 @@
+import os
+import shutil
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+
+from tbm_helpers.data.loading import inspect_cohort
+from tbm_helpers.data.volumes import read_volume
+from tbm_helpers.errors import InputError
+from tbm_helpers.morphometry.registration import batch, building
+from tbm_helpers.morphometry.registration.batch import make_maps
+from tbm_helpers.morphometry.registration.fields import values
+from tbm_helpers.morphometry.registration.folder import MapFolder
+from tbm_helpers.morphometry.registration.scans import scans_from_paths
+from tbm_helpers.morphometry.registration.template import Template, mni_template
+from tbm_helpers.morphometry.registration.workers import Failure, each
+from tbm_helpers.morphometry.simulation import simulate_scan
+
+
+@pytest.fixture(scope="module", autouse=True)
+def rough_template():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(building, "mni_template", lambda: mni_template(4))
+        yield
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    """Two sound scans, one of noise and one cut short, already registered."""
+    root = tmp_path_factory.mktemp("made")
+    (root / "t1").mkdir()
+    for name, diagnosis in (("001", "CN"), ("002", "AD")):
+        scan = simulate_scan(diagnosis, 0, 4).t1
+        scan.to_filename(root / f"t1/{name}.nii.gz")
+    noise = np.random.default_rng(0).random(scan.shape, np.float32)
+    nib.Nifti1Image(noise, scan.affine).to_filename(root / "t1/003.nii.gz")
+    (root / "t1/004.nii.gz").write_bytes((root / "t1/001.nii.gz").read_bytes()[:5000])
+    (root / "t1/participants.tsv").write_text("participant_id\tdiagnosis\n001\tCN\n002\tAD\n003\tAD\n004\tCN\n")
+    return root, run(root)[0]
+
+
+@pytest.fixture
+def root(made, tmp_path):
+    return shutil.copytree(made[0], tmp_path / "copy [1]")
+
+
+def run(root, *names, out="maps", **options):
+    """The QC table, and the scans that were registered anew."""
+    said, paths = [], [root / f"t1/{name}.nii.gz" for name in names] or [root / "t1"]
+    qc = make_maps(scans_from_paths(paths), root / out, jobs=1, progress=said.append, **options)
+    return qc.set_index("scan"), [line.split()[1] for line in said if line[0].isdigit()]
+
+
+def test_failed_scans_are_left_out_with_a_reason_and_the_rest_is_a_cohort(made):
+    root, qc = made
+    assert qc.passed.tolist() == [True, True, False, False]
+    assert qc.reason["003"] and "004.nii.gz: truncated" in qc.reason["004"]
+    found = inspect_cohort(root / "maps")
+    assert found.scans[["scan", "diagnosis"]].to_numpy().tolist() == [["001", "CN"], ["002", "AD"]]
+    assert found.excluded.empty and any("2 of 4 scans failed" in note for note in found.notes)
+
+
+def test_the_same_person_has_larger_ventricles_with_the_disease(made):
+    volumes = MapFolder(made[0] / "maps").table("volumes").set_index(["region", "scan"]).volume_mm3
+    assert volumes["lateral_ventricle", "002"] > 1.1 * volumes["lateral_ventricle", "001"]
+
+
+def test_only_a_changed_scan_is_registered_again(root):
+    assert run(root)[1] == []
+    shutil.copyfile(root / "t1/001.nii.gz", root / "t1/002.nii.gz")
+    assert run(root)[1] == ["002"]
+    assert (root / "maps/001_jacobian.nii.gz").read_bytes() == (root / "maps/002_jacobian.nii.gz").read_bytes()
+
+
+def test_a_stopped_run_leaves_no_label_table_and_resumes(root, monkeypatch):
+    (root / "maps/002_jacobian.nii.gz").unlink()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(batch, "register", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt()))
+        run(root)
+    assert not (root / "maps/participants.tsv").exists()
+    assert run(root)[1] == ["002"]
+
+
+def test_another_template_never_reuses_a_map(root):
+    qc, registered = run(root, "001", template=mni_template(4).planes(slice(10, 30)), add=True)
+    assert registered == qc.index.tolist() == ["001"]
+    assert [path.name for path in (root / "maps").glob("*.nii.gz")] == ["001_jacobian.nii.gz"]
+
+
+def test_scans_are_added_or_else_set_aside_and_nothing_is_lost(root):
+    (root / "maps/participants.tsv").write_text("my edits")
+    assert set(run(root, "001", add=True)[0].index) == {"001", "002", "003"}
+    assert run(root, "001")[0].index.tolist() == ["001"]
+    assert (root / "maps/derived/earlier/002_jacobian.nii.gz").exists()
+    assert (root / "maps/derived/earlier/participants.tsv").read_text() == "my edits"
+
+
+def test_a_finished_folder_as_template_gives_the_same_map_whatever_the_axis_order(root):
+    nib.load(root / "t1/002.nii.gz").as_reoriented([[2, -1], [0, 1], [1, -1]]).to_filename(root / "t1/new.nii.gz")
+    run(root, "new", out="new", template=root / "maps/reference/template.nii.gz")
+    new, old = read_volume(root / "new/new_jacobian.nii.gz"), read_volume(root / "maps/002_jacobian.nii.gz")
+    assert np.array_equal(new.affine, old.affine) and np.array_equal(new.dataobj, old.dataobj)
+
+
+def test_a_given_template_keeps_its_space_and_gets_the_atlas(root):
+    icbm, shift = mni_template(4), nib.affines.from_matvec(np.eye(3), [40, 0, -20])
+    nib.Nifti1Image(values(icbm.t1) * 900, shift @ icbm.t1.affine).to_filename(root / "own.nii")
+    run(root, "001", out="own", template=root / "own.nii")
+    given = Template.load(root / "own/reference")
+    centres = [nib.affines.apply_affine(t.grid.affine, np.argwhere(t.atlas.mask("thalamus")).mean(0)) for t in (given, icbm)]
+    assert given.grid.space == "unknown"
+    assert centres[0] - centres[1] == pytest.approx([40, 0, -20], abs=2.5)
+
+
+def test_slabs_get_a_study_template_with_the_controls_shape(tmp_path):
+    (tmp_path / "t1").mkdir()
+    for seed in range(5):
+        simulate_scan("AD", seed, 4).t1.slicer[:, :, 14:30].to_filename(tmp_path / f"t1/p{seed}.nii.gz")
+    qc, _ = run(tmp_path)
+    template, folder = Template.load(tmp_path / "maps/reference"), MapFolder(tmp_path / "maps")
+    assert qc.passed.all() and qc.in_template.sum() == 3 and template.is_slab
+    assert inspect_cohort(folder.root, labelled(tmp_path)).scans.in_template.sum() == 3
+    # These people all have large ventricles, which a template of them must share.
+    ventricles = template.atlas.mask("lateral_ventricle")
+    members = [values(read_volume(folder.image(scan)))[ventricles].mean() for scan in qc.index[qc.in_template]]
+    assert np.mean(members) == pytest.approx(1, abs=0.1)
+    assert "hippocampus" not in set(folder.table("volumes").region)
+
+
+def labelled(root):
+    table = pd.read_csv(root / "maps/participants.tsv", sep="\t").assign(diagnosis="CN")
+    table.to_csv(root / "labels.csv", index=False)
+    return root / "labels.csv"
+
+
+@pytest.mark.parametrize(("controls", "expected"), [(190, 40), (72, 40), (20, 12)])
+def test_a_study_template_takes_controls_only_and_leaves_some_to_test(controls, expected):
+    people = [f"p{n}" for n in range(controls + 30)]
+    scans = pd.DataFrame({"scan": people, "participant_id": people, "diagnosis": ["CN"] * controls + ["AD"] * 30})
+    members = building.choose_members(scans, 0)
+    assert members.diagnosis.tolist() == ["CN"] * expected
+    assert members.scan.tolist() == building.choose_members(scans[::-1], 0).scan.tolist()
+    assert set(members.scan) != set(building.choose_members(scans, 1).scan)
+
+
+def test_a_folder_of_other_files_is_left_alone(root):
+    before = {path: path.read_bytes() for path in (root / "t1").iterdir()}
+    with pytest.raises(InputError, match="already holds"):
+        run(root, out="t1")
+    assert {path: path.read_bytes() for path in (root / "t1").iterdir()} == before
+
+
+def test_unlabelled_files_of_one_name_become_different_scans(tmp_path):
+    for person in ("anna", "ben"):
+        (tmp_path / person).mkdir()
+        for name in ("T1w.nii.gz", "T1w_mask.nii.gz"):
+            (tmp_path / person / name).touch()
+    for paths in ([tmp_path], tmp_path.glob("*/T1w.nii.gz"), [tmp_path / "anna", tmp_path / "ben"]):
+        scans = scans_from_paths(paths)
+        assert sorted(scans.participant_id) == ["anna", "ben"]
+        assert scans.scan.is_unique and scans.diagnosis.isna().all()
+
+
+def test_a_task_that_raises_or_kills_its_process_stops_no_other():
+    def work(number):
+        return os._exit(1) if number < 0 else 12 // number
+
+    results = dict(each(work, {"killed": (-1,), "raises": (0,), "a": (3,), "b": (4,)}, jobs=2))
+    assert (results["a"], results["b"]) == (4, 3)
+    assert isinstance(results["killed"], Failure) and "ZeroDivisionError" in results["raises"].reason

@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+from nibabel import Nifti1Image
+from scipy import ndimage
+
+from tbm_helpers.data.grid import Grid
+from tbm_helpers.data.volumes import read_volume
+from tbm_helpers.errors import InputError
+from tbm_helpers.morphometry.jacobian import jacobian_determinant
+from tbm_helpers.morphometry.registration import fields, rehearsal
+from tbm_helpers.morphometry.registration.alignment import align
+from tbm_helpers.morphometry.registration.chain import register
+from tbm_helpers.morphometry.registration.fields import values
+from tbm_helpers.morphometry.registration.intensity import correct_bias, grey_matter
+from tbm_helpers.morphometry.registration.quality import assess
+from tbm_helpers.morphometry.registration.template import mni_template
+from tbm_helpers.morphometry.simulation import simulate_scan
+
+
+@pytest.fixture(scope="module")
+def template():
+    return mni_template(4)
+
+
+def test_a_tilted_shaded_scan_gives_back_its_true_volumes(template):
+    person = simulate_scan("AD", 1, voxel_mm=4)
+    registered = register(rehearsal.as_scanned(person), template)
+    regions = rehearsal.recovery(person, registered).set_index("region")
+    assert regions.true.lateral_ventricle > 1.25
+    assert regions.measured.lateral_ventricle == pytest.approx(regions.true.lateral_ventricle, rel=0.15)
+    assert assess(registered)["reason"] == ""
+    assert (registered.jacobian[~registered.mask] == 1).all()
+
+
+def test_a_larger_head_changes_the_affine_scale_and_not_the_map(template):
+    larger = register(Nifti1Image(values(template.t1), np.diag([1.06, 1.06, 1.06, 1]) @ template.t1.affine), template)
+    assert larger.aligned.scale == pytest.approx(1.06**3, rel=0.03)
+    assert np.median(larger.jacobian[larger.mask]) == pytest.approx(1, abs=0.03)
+    thalamus = template.atlas.mask("thalamus").sum() * 4**3
+    assert larger.volumes().set_index("region").volume_mm3.thalamus == pytest.approx(1.06**3 * thalamus, rel=0.06)
+
+
+def test_a_scalp_and_a_neck_are_taken_off():
+    template = mni_template(2).t1
+    brain = np.pad(values(template), ((8, 8), (8, 8), (30, 8)))
+    gap = ndimage.distance_transform_edt(~ndimage.binary_fill_holes(brain > 0.2)) * 2
+    head = brain + 1.5 * ((gap > 7) & (gap < 15))
+    head[35:80, 40:90, :45] += 0.7 * (gap[35:80, 40:90, :45] >= 15)
+    aligned = align(Nifti1Image(head.astype(np.float32), np.diag([2.0, 2, 2, 1])), template)
+    kept_mm3 = (values(aligned.brain) > 0.5).sum() * 8
+    assert aligned.had_skull
+    assert kept_mm3 == pytest.approx((brain > 0.5).sum() * 8, rel=0.05)
+    assert aligned.scale == pytest.approx(1, abs=0.07)
+
+
+def test_a_scan_with_the_wrong_contrast_fails_quality_control(template):
+    t1 = values(template.t1)
+    inverted = Nifti1Image(np.where(t1 > 0.2, 1.4 - t1, 0).astype(np.float32), template.t1.affine)
+    assert "does not match" in assess(register(inverted, template))["reason"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "voxel_mm", "message"), [((9, 9, 9), 40, "voxels"), ((60, 60, 4), 2, "thick"), ((30, 30, 30), 4, "blank")]
+)
+def test_what_cannot_be_a_brain_is_refused_with_the_cause(template, shape, voxel_mm, message):
+    data = np.random.default_rng(0).random(shape, np.float32) * (message != "blank")
+    with pytest.raises(InputError, match=message):
+        align(Nifti1Image(data, np.diag([voxel_mm] * 3 + [1.0])), template.t1)
+
+
+def test_a_known_shading_is_divided_out(template):
+    t1, at = template.t1, fields.points(fields.grid_of(template.t1)) / 70
+    shading, brain = 0.3 * at[..., 0] - 0.3 * at[..., 2] ** 2, values(t1) > 0.6
+    shaded = Nifti1Image(500 * values(t1) * np.exp(shading), t1.affine)
+    left = np.log(values(correct_bias(shaded, t1))[brain] / values(t1)[brain])
+    assert left.std() < 0.25 * shading[brain].std()
+    assert abs(left.mean()) < 0.05
+
+
+def test_grey_matter_is_one_in_pure_grey_and_half_in_an_even_mix():
+    t1 = np.array([0.2] * 500 + [0.6] * 500 + [1.0] * 500 + [0.8, 0.4])
+    assert grey_matter(t1, t1 > 0)[[0, 500, 1000, -2, -1]] == pytest.approx([0, 1, 0, 0.5, 0.5], abs=0.01)
+
+
+def test_a_fold_is_smoothed_away_and_the_rest_is_untouched():
+    grid = Grid((24, 24, 24), np.eye(4))
+    field = np.zeros((*grid.shape, 3), np.float32)
+    field[6, 6, 6, 0], field[20:, :, :, 1] = 5, 0.25
+    before = field.copy()
+    assert jacobian_determinant(field, grid.affine).min() < 0
+    assert fields.unfold(field, grid, np.ones(grid.shape, bool)).min() > 0
+    assert (field[15:] == before[15:]).all()
+
+
+def test_shrinking_keeps_things_where_they_are():
+    grid = Grid((12, 13, 14), np.array([[0, 1.0, 0, 5], [-2, 0, 0, 7], [0, 0, 1, -3], [0, 0, 0, 1]]))
+    small = fields.shrink(grid.image(fields.points(grid) @ np.float32([1, 2, 3])), 4)
+    assert small.shape == (6, 3, 3)
+    assert np.allclose(small.dataobj, fields.points(fields.grid_of(small)) @ [1, 2, 3], atol=1e-4)
+
+
+def test_an_old_real_brain_overlaps_the_atlas_without_folding(real_data):
+    template = mni_template()
+    registered = register(read_volume(real_data / "labelled-t1/1122_T1w.nii.gz"), template)
+    at = registered.in_scan(fields.points(template.grid))
+    labels = fields.sample(read_volume(real_data / "labelled-t1/1122_labels.nii.gz"), at, order=0)
+    for region, ids, least in (("hippocampus", (47, 48), 0.72), ("lateral_ventricle", (51, 52), 0.8)):
+        manual, atlas = np.isin(labels, ids), template.atlas.mask(region)
+        assert 2 * (manual & atlas).sum() / (manual.sum() + atlas.sum()) > least
+    assert registered.jacobian.min() > 0

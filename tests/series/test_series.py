@@ -1,0 +1,107 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pandas as pd
+import pytest
+
+from tbm_helpers.files import read_own_table
+from tbm_helpers.pipeline import shipped_notebooks
+
+NOTEBOOKS = {path.name[:2]: path for path in shipped_notebooks()}
+
+
+def outputs(path):
+    return [output for cell in json.loads(path.read_bytes())["cells"] for output in cell.get("outputs", ())]
+
+
+def model1(folder):
+    return read_own_table(folder / "predictions.csv").query("model == 'model1'").reset_index(drop=True)
+
+
+def test_the_series_has_thirteen_notebooks_without_outputs():
+    assert list(NOTEBOOKS) == [f"{n:02}" for n in range(13)]
+    assert not any(outputs(path) for path in NOTEBOOKS.values())
+
+
+@pytest.mark.parametrize("number", NOTEBOOKS)
+def test_each_notebook_runs_without_a_warning_or_a_dead_widget(smoke, number):
+    shown = outputs(smoke[0] / NOTEBOOKS[number].name)
+    assert shown
+    assert [output for output in shown if output.get("name") == "stderr" or output["output_type"] == "error"] == []
+    assert not any("widget" in kind for output in shown for kind in output.get("data", ()))
+
+
+def test_results_hold_both_splits_and_say_who_leaked(smoke):
+    folder, printed = smoke
+    results = read_own_table(folder / "results.csv")
+    assert not results.duplicated(["model", "split", "labels", "level", "metric"]).any()
+    assert set(results.data) == {"simulated data"}
+    assert (results.query("split == 'subject'").leaked_subjects == 0).all()
+    assert (results.query("split == 'slice'").leaked_subjects > 0).all()
+    rows = results.query("metric == 'accuracy' and level == 'slice' and labels == 'true'").set_index(["model", "split"])
+    for model in ("model1", "model2", "model3"):
+        for split in ("subject", "slice"):
+            assert f"{rows.value[model, split]:.0%}" in printed
+    assert "simulated" in printed
+    assert "Device: " in printed
+
+
+def test_no_model_is_trained_twice(smoke):
+    names = [path.name.split("-fold")[0] for path in (smoke[0] / "models").glob("model[13]-*")]
+    assert sorted(names) == ["model1-slice", "model1-subject", "model3-slice", "model3-subject"]
+
+
+def test_a_rerun_does_nothing_and_other_settings_never_overwrite(tbm, smoke):
+    folder = smoke[0]
+    before = (folder / "results.csv").stat().st_mtime_ns
+    assert tbm("run", "--profile", "smoke", cwd=folder.parents[1]).stdout.count("already done") == len(NOTEBOOKS)
+    other = tbm("run", "--profile", "smoke", "--out", folder, "-p", "seed", "1", cwd=folder.parent)
+    assert other.returncode == 2
+    assert "seed 0, not 1" in other.stderr
+    assert (folder / "results.csv").stat().st_mtime_ns == before
+
+
+def test_plain_papermill_with_the_same_seed_gives_the_same_results(smoke, tmp_path):
+    command = [sys.executable, "-m", "papermill", NOTEBOOKS["05"], "out.ipynb", "-p", "profile", "smoke"]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    (lab,) = tmp_path.glob("papermill_runs/*/lab")
+    pd.testing.assert_frame_equal(model1(lab), model1(smoke[0]), check_exact=True)
+
+
+def test_plain_papermill_rejects_a_misspelt_parameter(tmp_path):
+    command = [sys.executable, "-m", "papermill", NOTEBOOKS["00"], "out.ipynb", "-p", "epoch", "3"]
+    failed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert failed.returncode
+    assert "Did you mean 'epochs'?" in failed.stderr
+
+
+def test_a_run_keeps_others_out_and_finishes_the_same_after_a_kill(tbm, smoke, tmp_path):
+    arguments = ["run", "--profile", "smoke", "--only", "05", "--out", "run"]
+    first = subprocess.Popen([sys.executable, "-m", "tbm_helpers", *arguments], cwd=tmp_path, start_new_session=True)
+    while not list(tmp_path.glob("run/models/*/.lock")):
+        assert first.poll() is None
+        time.sleep(0.05)
+    os.killpg(first.pid, signal.SIGSTOP)
+    second = tbm(*arguments, cwd=tmp_path)
+    os.killpg(first.pid, signal.SIGKILL)
+    first.wait()
+    assert (second.returncode, "is using it" in second.stderr) == (2, True)
+    assert tbm(*arguments, cwd=tmp_path).returncode == 0
+    pd.testing.assert_frame_equal(model1(tmp_path / "run"), model1(smoke[0]), check_exact=True)
+
+
+def test_a_failure_names_the_notebook_and_the_cell(tbm, tmp_path):
+    assert tbm("init", ".", cwd=tmp_path).returncode == 0
+    path = tmp_path / "notebooks" / NOTEBOOKS["00"].name
+    notebook = json.loads(path.read_bytes())
+    notebook["cells"][2]["source"] = "1 / 0"
+    path.write_text(json.dumps(notebook))
+    failed = tbm("run", "--profile", "smoke", "--only", "0", cwd=tmp_path)
+    assert failed.returncode == 1
+    assert "00_start_here.ipynb stopped in cell [3]:\n\n1 / 0" in failed.stderr
+    assert "Traceback" not in failed.stderr
+    assert "has been changed" in tbm("init", ".", cwd=tmp_path).stderr
