@@ -121,7 +121,8 @@ def main(out: Path) -> None:
         ants = pd.DataFrame([run_ants(arguments.ants, data, scan, out) for scan in some])
         theirs = ants.seconds.mean()
         print(f"ANTs SyN on {len(some)} scans: {theirs:.1f} s a scan ({ants.cpu.mean():.0f} s of CPU)")
-        print(f"Dice on those: ANTs {ants[list(STRUCTURES)].mean(axis=None):.3f}, ours {ours.loc[some].mean(axis=None):.3f}")
+        print(f"ANTs' Dice {ants[list(STRUCTURES)].mean(axis=None):.3f} {ants.mean().round(3).to_dict()}")
+        print(f"Ours on those scans {ours.loc[some].mean(axis=None):.3f}")
         print(f"Ours does {theirs / seconds:.1f} times as many scans an hour")
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tbm_helpers.errors import InputError
-from tbm_helpers.files import atomic, digest, read_own_table
+from tbm_helpers.files import atomic, digest, read_own_table, write_table
 from tbm_helpers.runs import project_folder
 from tbm_helpers.settings import PROFILES, Settings, resolve
 
@@ -103,6 +103,16 @@ def jacobian(arguments: Namespace) -> None:
                 scans, out, settings.template, settings.seed, settings.jobs, orientation=settings.orientation, add=True
             )
     print(f"Wrote {out}")
+
+
+def predict(arguments: Namespace) -> None:
+    from tbm_helpers.prediction import predict_scans, require_replaceable, summary
+
+    settings, out = resolve(_given(arguments, "out")), Path(arguments.out)
+    require_replaceable(out)
+    table = predict_scans(arguments.run, arguments.scans, settings.reading, settings.jobs)
+    write_table(out, table)
+    print(f"{summary(table)}\nWrote {out}")
 
 
 def init(arguments: Namespace) -> None:

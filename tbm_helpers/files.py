@@ -59,7 +59,7 @@ def read_own_table(path: Path) -> pd.DataFrame:
     import pandas as pd
 
     text = dict.fromkeys(["model", "labels", "participant_id", "scan", "data", "note"], str)
-    return unescape(pd.read_csv(path, dtype=text, keep_default_na=False, na_values=[""], float_precision="round_trip"))
+    return unescape(pd.read_csv(path, dtype=text, keep_default_na=False, na_values=[""]))
 
 
 def digest(*parts: Any) -> str:

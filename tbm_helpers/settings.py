@@ -11,7 +11,7 @@ from tbm_helpers import paper
 from tbm_helpers.errors import InputError
 from tbm_helpers.reading import Reading
 
-NAMED_SOURCES = ("oasis-vbm", "auto", "mni", "study")
+NAMED_SOURCES = ("oasis-vbm", "auto", "mni", "study", "hub", "none")
 # The smallest input that leaves AlexNet one pixel after its last pooling.
 SMALLEST_INPUT = 67
 
@@ -73,10 +73,12 @@ class Settings(Machine, Training, Splitting, Slicing, Reading):
     subjects: int = Field(90, ge=15, le=10_000, description="People to simulate")
     voxel_mm: float = Field(2.0, ge=1, le=6, description="Voxel size of the simulated maps")
     paper_sizes: bool = Field(False, description="Give each model at most the paper's number of people per group")
+    weights: str = Field("none", description="Pretrained weights: `hub`, a folder, or `none` to leave those models out")
+    repeats: int = Field(2, ge=1, le=100, description="Repeats of the recommended model's cross-validation")
     bootstraps: int = Field(2000, ge=100, le=100_000, description="Resamples behind each interval")
     permutations: int = Field(1000, ge=20, le=100_000, description="Permutations behind each corrected map")
 
-    @field_validator("data", "labels", "template", "anatomy", mode="before")
+    @field_validator("data", "labels", "template", "anatomy", "weights", mode="before")
     @classmethod
     def _absolute(cls, value: Any) -> Any:
         """Notebooks run in another folder than the command that starts them."""
@@ -99,9 +101,9 @@ class Settings(Machine, Training, Splitting, Slicing, Reading):
 
 
 PROFILES: dict[str, dict[str, Any]] = {
-    "smoke": {"subjects": 30, "voxel_mm": 4.0, "epochs": 1, "bootstraps": 200, "permutations": 40},
+    "smoke": {"subjects": 30, "voxel_mm": 4.0, "epochs": 1, "bootstraps": 200, "permutations": 40, "repeats": 1},
     "demo": {},
-    "full": {"subjects": 170, "folds": 5, "epochs": 12, "permutations": 5000},
+    "full": {"subjects": 170, "folds": 5, "epochs": 12, "permutations": 5000, "repeats": 5, "weights": "hub"},
     "paper": {
         "subjects": sum(group.subjects for group in paper.COHORTS["model1"].values()),
         "paper_sizes": True,
@@ -112,6 +114,7 @@ PROFILES: dict[str, dict[str, Any]] = {
         "learning_rate": 1e-3,
         "epochs": 50,
         "permutations": 5000,
+        "weights": "hub",
     },
 }
 

@@ -144,11 +144,12 @@ class Study:
                 figure.savefig(partial, dpi=110)
         output.show_picture(stem.with_name(f"{stem.name}.png"))
 
-    def table(self, table: pd.DataFrame, name: str, caption: str = "") -> None:
-        """Display a table with the data's origin, and save it as CSV."""
+    def table(self, table: pd.DataFrame, name: str, caption: str = "", rows: int | None = None) -> None:
+        """Display a table, or its first `rows`, with the data's origin, and save all of it as CSV."""
         flat = table.reset_index() if any(table.index.names) else table
         write_table(self.path(f"tables/{name}.csv"), flat.assign(data=self.cohort.origin))
-        output.show_table(flat, f"{caption} ({self.cohort.origin})" if caption else self.cohort.origin)
+        if len(flat):
+            output.show_table(flat[:rows], f"{caption} ({self.cohort.origin})" if caption else self.cohort.origin)
 
     say = staticmethod(output.say)
 

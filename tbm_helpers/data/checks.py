@@ -119,11 +119,16 @@ def map_statistics(scans: pd.DataFrame, surveys: Mapping[str, Survey], scale: st
         coverage=[surveys[source].coverage for source in sound.path],
     )
     measures = table[["median", "spread", "coverage"]]
-    gaps = (measures - measures.median()).abs()
     # Maps that share a mask have next to no spread in coverage, which would make any difference look large.
     floors = pd.Series([0.05 * table.spread.median(), 0.05 * table.spread.median(), 0.02 * table.coverage.median()])
-    unusual = gaps > _OUTLYING_SDS * np.maximum(1.4826 * gaps.median(), floors.to_numpy())
-    return table.assign(outlying=[", ".join(measures.columns[row]) for row in unusual.to_numpy()])
+    return table.assign(outlying=outlying(measures, measures, floors.to_numpy()))
+
+
+def outlying(measures: pd.DataFrame, usual: pd.DataFrame, floors: np.ndarray) -> list[str]:
+    """For each row, the measures on which it is far from `usual`, in robust SDs of at least `floors`."""
+    deviation = np.maximum(1.4826 * (usual - usual.median()).abs().median(), floors)
+    unusual = (measures - usual.median()).abs() > _OUTLYING_SDS * deviation
+    return [", ".join(measures.columns[row]) for row in unusual.to_numpy()]
 
 
 def age_gap(people: pd.DataFrame) -> list[str]:

@@ -1,11 +1,14 @@
 """The voxel grid that a cohort's maps share."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from nibabel import Nifti1Image
 from nibabel.affines import voxel_sizes
+
+from tbm_helpers.files import atomic
 
 Space = Literal["mni", "adni", "unknown"]
 AXES = ("sagittal", "coronal", "axial")
@@ -36,3 +39,9 @@ class Grid:
         image.set_qform(self.affine, code)
         image.header.set_xyzt_units("mm")
         return image
+
+    def save(self, path: Path, values: np.ndarray, description: str = "") -> None:
+        image = self.image(values)
+        image.header["descrip"] = description.encode()
+        with atomic(path) as partial:
+            image.to_filename(partial)

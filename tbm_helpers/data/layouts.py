@@ -80,7 +80,7 @@ def _explore(root: Path) -> Layout:
         root,
         _volumes(files),
         candidates[0] if len(candidates) == 1 else None,
-        _description(described) if described else Description(),
+        read_description(described) if described else Description(),
         {names.stem(name): source for name, source in files.items() if posixpath.dirname(name) == references},
         table_guessed=not own,
     )
@@ -101,7 +101,7 @@ def _bids_table(root: Path) -> list[str]:
     return [str(table) for table in above if table.is_file()][:1]
 
 
-def _description(source: str) -> Description:
+def read_description(source: str) -> Description:
     try:
         return Description.model_validate(json.loads(sources.read_bytes(source, 1)))
     except ValidationError as error:

@@ -14,6 +14,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from tbm_helpers.learning.predictions import class_numbers, classes_of, tabulate
 from tbm_helpers.learning.splits import Split
+from tbm_helpers.morphometry.features import Voxels
 
 # Inverse penalties, on features scaled so that their variances sum to one.
 STRENGTHS = np.logspace(-1.5, 2.5, 9)
@@ -34,6 +35,16 @@ def age_and_sex(table: pd.DataFrame) -> np.ndarray:
     """Whichever of the two the table has; no columns if it has neither."""
     known = pd.DataFrame({"age": table.age, "male": table.sex.map({"M": 1.0, "F": 0.0})}).astype(float)
     return known.dropna(axis=1, how="all").to_numpy()
+
+
+def plain_features(scans: pd.DataFrame, voxels: Voxels) -> dict[str, np.ndarray]:
+    """What each linear baseline is given, a row per row of `SliceSet.scans`."""
+    features = {
+        "age_sex": age_and_sex(scans),
+        "regional_linear": voxels.regions.to_numpy()[scans.row],
+        "voxel_linear": voxels.values[scans.row],
+    }
+    return {name: x for name, x in features.items() if x.shape[1]}
 
 
 def linear(features: np.ndarray, table: pd.DataFrame, splits: Iterable[Split], name: str) -> pd.DataFrame:

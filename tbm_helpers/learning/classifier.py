@@ -38,7 +38,8 @@ class Classifier:
         with atomic(folder / "network.keras") as partial:
             self.network.save(partial)
         about = {"format": FORMAT, "classes": self.classes, "recipe": self.recipe.to_json()}
-        write_json(folder / "classifier.json", about | {"trained_on": self.trained_on})
+        about |= {"parameters": self.network.count_params(), "trained_on": self.trained_on}
+        write_json(folder / "classifier.json", about)
 
     @classmethod
     def load(cls, folder: Path) -> "Classifier":

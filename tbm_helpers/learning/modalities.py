@@ -11,8 +11,8 @@ from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.data.volumes import read_volume
 from tbm_helpers.learning import baselines
 from tbm_helpers.learning.splits import Split
-from tbm_helpers.morphometry.features import READERS
-from tbm_helpers.morphometry.registration.fields import shrink, values
+from tbm_helpers.morphometry.features import READERS, Summariser
+from tbm_helpers.morphometry.registration.fields import values
 from tbm_helpers.morphometry.registration.folder import MapFolder
 from tbm_helpers.morphometry.registration.intensity import grey_matter
 
@@ -35,22 +35,18 @@ def measures(jacobian: np.ndarray, distance: np.ndarray, warped: np.ndarray, mas
     return {"tbm": np.log(jacobian), "dbm": distance, "vbm": grey_matter(warped, mask) * jacobian}
 
 
+def scan_features(folder: MapFolder, scan: str, brain: np.ndarray, summariser: Summariser) -> dict[str, np.ndarray]:
+    """One registered scan's mean in each block, for each modality."""
+    jacobian, dbm, warped = (values(read_volume(folder.image(scan, kind))) for kind in ("jacobian", "dbm", "warped"))
+    return {name: summariser.blocks(volume) for name, volume in measures(jacobian, dbm, warped, brain).items()}
+
+
 def modality_features(cohort: Cohort, folder: MapFolder, voxel_mm: float = 4.0) -> dict[str, np.ndarray]:
     """For each modality, a row per scan: its mean in each block of about `voxel_mm` of the brain."""
-    brain = cohort.mask
-
-    def in_blocks(volume: np.ndarray) -> np.ndarray:
-        return values(shrink(cohort.grid.image(np.float32(volume * brain)), voxel_mm))
-
-    share = in_blocks(brain)
-
-    def summarise(row: int, scan: str) -> list[np.ndarray]:
-        distance, warped = (values(read_volume(folder.image(scan, kind))) for kind in ("dbm", "warped"))
-        volumes = measures(np.exp(values(cohort.read(row))), distance, warped, brain)
-        return [in_blocks(volumes[name])[share > 0.5] / share[share > 0.5] for name in MODALITIES]
-
-    rows = Parallel(READERS, require="sharedmem")(delayed(summarise)(*pair) for pair in enumerate(cohort.scans.scan))
-    return dict(zip(MODALITIES, np.stack(rows, axis=1), strict=True))
+    summariser = Summariser(cohort.grid, cohort.mask, cohort.atlas, voxel_mm)
+    calls = (delayed(scan_features)(folder, scan, cohort.mask, summariser) for scan in cohort.scans.scan)
+    rows = Parallel(READERS, require="sharedmem")(calls)
+    return {name: np.stack([row[name] for row in rows]) for name in MODALITIES}
 
 
 def classify(features: dict[str, np.ndarray], scans: pd.DataFrame, splits: Sequence[Split]) -> dict[str, pd.DataFrame]:

@@ -45,6 +45,22 @@ def small_kernel_alexnet(shape: Shape, classes: int) -> keras.Model:
     return _stack("small_kernel_alexnet", shape, classes, convolutions, pools={1: (3, 2), 2: (2, 2), 5: (1, 2)})
 
 
+def small_3d(shape: Shape, classes: int) -> keras.Model:
+    """Not the paper's: a person's whole stack of slices (`SliceSet.stacked`) gives one answer."""
+    layers = keras.layers
+    depth, height, width, channels = shape
+    inputs = keras.Input(shape, name="stack")
+    # With the slices as channels, all of them are mirrored and shifted together. Keras does this in training only.
+    x = layers.Reshape((height, width, depth * channels))(layers.Permute((2, 3, 1, 4))(inputs))
+    x = layers.RandomTranslation(0.02, 0.02, fill_mode="nearest")(layers.RandomFlip("horizontal")(x))
+    x = layers.Reshape((height, width, depth, channels))(layers.GaussianNoise(0.05)(x))
+    for filters, size, strides in ((8, (5, 5, 3), (3, 3, 1)), (16, 3, 2), (16, 3, 2)):
+        x = layers.Conv3D(filters, size, strides, "same", use_bias=False)(x)
+        x = layers.ReLU()(layers.BatchNormalization(momentum=NORM_MOMENTUM)(x))
+    x = layers.Dropout(0.5)(layers.Flatten()(layers.AveragePooling3D(2, padding="same")(x)))
+    return keras.Model(inputs, layers.Dense(classes, activation="softmax", dtype="float32")(x), name="small_3d")
+
+
 def output_side(side: int, size: int, stride: int, padding: int) -> int:
     """The paper's Eq. 2 and 3, rounded down. `padding` is 2P: the zeros added on both sides together."""
     return 1 + (side - size + padding) // stride

@@ -39,7 +39,8 @@ class Recipe:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Recipe":
-        return cls(**stored | {name: tuple(map(tuple, stored[name])) for name in ("cuts", "window")})
+        pairs: dict[str, Any] = {name: tuple(map(tuple, stored[name])) for name in ("cuts", "window")}
+        return cls(**stored | pairs)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -58,6 +59,15 @@ class Recipe:
             image = image.crop((left, top, right, bottom))
         return np.rot90(np.asarray(image.resize((self.size, self.size), Image.Resampling.BILINEAR)))
 
+    def plane(self, picture: np.ndarray, axis: int, shape: tuple[int, ...]) -> np.ndarray:
+        """Undo `picture`'s geometry: lay values over the plane across `axis` of a volume of this shape."""
+        rows, columns = (shape[other] for other in range(3) if other != axis)
+        window = [self.window[other] for other in range(3) if other != axis]
+        (top, bottom), (left, right) = window if self.pixels == "fixed" else ((0, rows), (0, columns))
+        image = Image.fromarray(np.ascontiguousarray(np.rot90(picture, -1), dtype=np.float32))
+        image = image.resize((right - left, bottom - top), Image.Resampling.BILINEAR)
+        return np.asarray(image.crop((-left, -top, columns - left, rows - top)))
+
 
 @dataclass(frozen=True, eq=False)
 class SliceSet:
@@ -69,6 +79,12 @@ class SliceSet:
     def scans(self) -> pd.DataFrame:
         """A row per scan, for models that take a whole scan."""
         return self.table.drop_duplicates("scan", ignore_index=True).drop(columns=["axis", "index", "position_mm"])
+
+    def stacked(self) -> "SliceSet":
+        """A row per scan, whose pixels are (slices, size, size), for networks that answer once for a person."""
+        return replace(
+            self, pixels=self.pixels.reshape(-1, len(self.recipe.cuts), *self.pixels.shape[1:]), table=self.scans
+        )
 
     def take(self, rows: np.ndarray) -> "SliceSet":
         return replace(self, pixels=self.pixels[rows], table=self.table.iloc[rows].reset_index(drop=True))

@@ -104,6 +104,13 @@ def _deal(units: pd.DataFrame, folds: int, rng: np.random.Generator) -> list[lis
     return dealt
 
 
+def inner_folds(table: pd.DataFrame, folds: int, seed: int) -> list[np.ndarray]:
+    """The rows of each fold by person, for choosing among models inside a training set."""
+    rng = np.random.default_rng(seed)
+    dealt = _deal(_lined_up(table, table.participant_id, "subject", rng), folds, rng)
+    return [np.flatnonzero(table.participant_id.isin(people)) for people in dealt if people]
+
+
 def site_splits(table: pd.DataFrame, splitting: Splitting | None = None) -> list[Split]:
     """Leave-site-out: whole sites are tested together, in at most five folds. Empty unless every site is known."""
     from sklearn.model_selection import GroupKFold

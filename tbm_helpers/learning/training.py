@@ -14,7 +14,7 @@ from filelock import FileLock
 from joblib import Parallel, cpu_count, delayed
 
 from tbm_helpers import __version__
-from tbm_helpers.files import atomic, digest, write_table
+from tbm_helpers.files import atomic, digest, read_json, write_table
 from tbm_helpers.learning.classifier import Classifier
 from tbm_helpers.learning.devices import choose_devices, count_gpus, cpu_workers
 from tbm_helpers.learning.predictions import class_numbers, classes_of, tabulate
@@ -46,6 +46,10 @@ class Fit:
     def history(self) -> pd.DataFrame:
         curves = pd.read_csv(self.folder / "history.csv")
         return curves.assign(split=self.task.split.unit, fold=self.task.split.fold)
+
+    @property
+    def parameters(self) -> int:
+        return int(read_json(self.folder / "classifier.json")["parameters"])
 
     def predict(self, split: Split | None = None, name: str | None = None) -> pd.DataFrame:
         """Predictions for the test rows of the fit's own split, or of another split of the same slices."""

@@ -7,7 +7,6 @@ import pandas as pd
 from nibabel.affines import apply_affine
 from scipy import ndimage
 
-from tbm_helpers import files
 from tbm_helpers.data.atlas import Atlas, resample
 from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.morphometry.features import Voxels
@@ -57,10 +56,7 @@ def save_maps(found: Difference, voxels: Voxels, cohort: Cohort, folder: Path) -
     }
     paths = [folder / f"{found.group}_vs_{found.reference}_{name}.nii.gz" for name in maps]
     for path, values in zip(paths, maps.values(), strict=True):
-        image = voxels.image(values)
-        image.header["descrip"] = found.name + ", simulated" * cohort.simulated
-        with files.atomic(path) as partial:
-            image.to_filename(partial)
+        voxels.grid.save(path, np.asarray(voxels.image(values).dataobj), found.name + ", simulated" * cohort.simulated)
     return paths
 
 

@@ -58,26 +58,39 @@ class Voxels:
             return cls(stored["values"], grid, stored["mask"], regions, *flags)
 
 
+class Summariser:
+    """Averages volumes on one grid in blocks of about `voxel_mm`, and in regions."""
+
+    def __init__(self, grid: Grid, brain: np.ndarray, atlas: Atlas | None, voxel_mm: float = 4.0) -> None:
+        if not voxel_mm > 0:
+            raise InputError(f"Cannot average the maps into voxels of {voxel_mm} mm. Choose a size above 0.")
+        self.grid, self.mask, self._to_blocks = _blocks(grid, brain, voxel_mm)
+        names, region_of = _atlas_regions(atlas, brain) if atlas else _grid_regions(brain)
+        present = np.unique(region_of[region_of >= 0])
+        self.region_names: list[str] = names[present].tolist()
+        self._brain, self._to_regions = brain, _averager(region_of, present)
+
+    def blocks(self, volume: np.ndarray) -> np.ndarray:
+        return (self._to_blocks @ volume[self._brain]).astype(np.float32)
+
+    def regions(self, volume: np.ndarray, logs: bool) -> np.ndarray:
+        # A region's volume is the sum of J, which the mean of log J would understate.
+        return self._to_regions @ (np.exp(volume[self._brain]) if logs else volume[self._brain])
+
+
 def gather_voxels(cohort: Cohort, voxel_mm: float = 4.0) -> Voxels:
     """Read each map once, averaging its brain voxels in blocks of about `voxel_mm`, and in regions."""
-    if not voxel_mm > 0:
-        raise InputError(f"Cannot average the maps into voxels of {voxel_mm} mm. Choose a size above 0.")
-    brain, atlas, jacobians = cohort.mask, cohort.atlas, cohort.kind == "jacobian"
-    grid, mask, to_blocks = _blocks(cohort.grid, brain, voxel_mm)
-    names, region_of = _atlas_regions(atlas, brain) if atlas else _grid_regions(brain)
-    present = np.unique(region_of[region_of >= 0])
-    to_regions = _averager(region_of, present)
-    values = np.empty((len(cohort.scans), int(mask.sum())), np.float32)
+    summariser, jacobians = Summariser(cohort.grid, cohort.mask, cohort.atlas, voxel_mm), cohort.kind == "jacobian"
+    values = np.empty((len(cohort.scans), int(summariser.mask.sum())), np.float32)
 
     def summarise(row: int) -> np.ndarray:
-        inside = np.asarray(cohort.read(row).dataobj)[brain]
-        values[row] = to_blocks @ inside
-        # A region's volume is the sum of J, which the mean of log J would understate.
-        return to_regions @ (np.exp(inside) if jacobians else inside)
+        volume = np.asarray(cohort.read(row).dataobj)
+        values[row] = summariser.blocks(volume)
+        return summariser.regions(volume, jacobians)
 
     means = Parallel(READERS, require="sharedmem")(delayed(summarise)(row) for row in range(len(values)))
-    regions = pd.DataFrame(means, columns=names[present].tolist())
-    return Voxels(values, grid, mask, regions, atlas is not None, jacobians)
+    regions = pd.DataFrame(means, columns=summariser.region_names)
+    return Voxels(values, summariser.grid, summariser.mask, regions, cohort.atlas is not None, jacobians)
 
 
 def _averager(bins: np.ndarray, kept: np.ndarray) -> sparse.csr_array:

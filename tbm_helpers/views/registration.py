@@ -95,7 +95,9 @@ def plot_quality(cohort: Cohort, folder: MapFolder) -> Figure:
 def plot_worst(folder: MapFolder, origin: str, count: int = 3) -> Figure:
     """The overlays of the scans that match the template least. It shows single people and their ids."""
     qc: pd.DataFrame = folder.table("qc").dropna(subset="similarity").nsmallest(count, "similarity")
-    figure = new_figure(origin, 8, 3 * len(qc) + 0.6, "The poorest matches, under the template's outline (L on the left)")
+    figure = new_figure(
+        origin, 8, 3 * len(qc) + 0.6, "The poorest matches, under the template's outline (L on the left)"
+    )
     for axes, row in zip(figure.subplots(len(qc), squeeze=False)[:, 0], qc.itertuples(), strict=True):
         axes.imshow(imread(folder.overlay(row.scan)))
         verdict = "passed" if row.passed else "left out"

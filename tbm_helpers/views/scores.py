@@ -1,8 +1,12 @@
 """Tables and sentences that set the two splits side by side."""
 
+import re
+from collections.abc import Sequence
+
 import pandas as pd
 
 from tbm_helpers import paper
+from tbm_helpers.learning.comparison import Entry
 from tbm_helpers.learning.metrics import in_words, pick
 
 
@@ -86,3 +90,40 @@ def answer(results: pd.DataFrame, model: str) -> str:
         f"Split by slice it scores {in_words(leaky)}, but {leaky.leaked_subjects} of those {leaky.test_subjects} test "
         f"subjects were seen in training. The paper reports {paper.MODELS[model].accuracy}.\n\n{honest.note}"
     )
+
+
+def ranked(entries: Sequence[Entry], results: pd.DataFrame) -> pd.DataFrame:
+    """The models by macro AUC, one answer per person, with what each cost to train."""
+    rows = []
+    for entry in entries:
+        found = {
+            name: pick(results, entry.name, level="subject", metric=name)
+            for name in ("auc", "balanced_accuracy", "brier")
+        }
+        rows.append(
+            {
+                "model": entry.name,
+                "rank": -found["auc"].value,
+                "macro AUC": with_interval(found["auc"]),
+                "balanced accuracy": with_interval(found["balanced_accuracy"]),
+                "Brier score": f"{found['brier'].value:.2f}",
+                "test subjects": found["auc"].test_subjects,
+                "training seconds": f"{entry.seconds:.1f}",
+                "network weights": f"{entry.parameters:,}" if entry.parameters else "",
+            }
+        )
+    return pd.DataFrame(rows).sort_values("rank", kind="stable").drop(columns="rank")
+
+
+def repeated_scores(means: pd.DataFrame) -> pd.DataFrame:
+    """`comparison.repeated`'s first table: the AUCs and the balanced accuracy, a column per model."""
+    mildest = means.metric[means.metric.str.startswith("recall_")].iloc[0].removeprefix("recall_")
+    names = {f"auc_{mildest}": f"AUC, {mildest} against the rest", "auc": "macro AUC"}
+    names |= {
+        name: f"AUC, {name[4:].replace('_vs_', ' against ')}" for name in means.metric if re.match("auc_.*_vs_", name)
+    }
+    names |= {"balanced_accuracy": "balanced accuracy", "brier": "Brier score"}
+    text = means.assign(text=[with_interval(row) for _, row in means.iterrows()]).pivot(
+        index="metric", columns="model", values="text"
+    )
+    return text.loc[list(names)].rename(names).rename_axis(index="score", columns=None).reset_index()

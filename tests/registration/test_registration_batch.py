@@ -109,7 +109,9 @@ def test_a_given_template_keeps_its_space_and_gets_the_atlas(root):
     nib.Nifti1Image(values(icbm.t1) * 900, shift @ icbm.t1.affine).to_filename(root / "own.nii")
     run(root, "001", out="own", template=root / "own.nii")
     given = Template.load(root / "own/reference")
-    centres = [nib.affines.apply_affine(t.grid.affine, np.argwhere(t.atlas.mask("thalamus")).mean(0)) for t in (given, icbm)]
+    centres = [
+        nib.affines.apply_affine(t.grid.affine, np.argwhere(t.atlas.mask("thalamus")).mean(0)) for t in (given, icbm)
+    ]
     assert given.grid.space == "unknown"
     assert centres[0] - centres[1] == pytest.approx([40, 0, -20], abs=2.5)
 

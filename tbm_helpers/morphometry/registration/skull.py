@@ -29,7 +29,7 @@ def has_skull(scan: Nifti1Image, depth: Nifti1Image) -> bool:
 
 
 def find_brain(head: Nifti1Image, depth: Nifti1Image, reach_mm: float) -> np.ndarray:
-    """A soft mask for a head of about 2 mm voxels with white matter near 1. It may pass the template's by `reach_mm`."""
+    """A soft mask for a head of 2 mm voxels with white matter near 1. It may pass the template's by `reach_mm`."""
     deep, size = sample(depth, points(grid_of(head)), outside=-99), grid_of(head).voxel_mm
     box = bounds(deep > -reach_mm - 8)
     seen, deep = values(head)[box], deep[box]

@@ -1,0 +1,171 @@
+"""`tbm predict`: a finished run's recommended model on new maps or T1 scans."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+
+from tbm_helpers.data import checks, names
+from tbm_helpers.data.headers import inflated, parts
+from tbm_helpers.data.layouts import choose_volumes, find_layout, read_description
+from tbm_helpers.data.loading import read_map
+from tbm_helpers.data.scales import SCALES, fits, guess
+from tbm_helpers.data.survey import Survey, survey_files
+from tbm_helpers.errors import InputError
+from tbm_helpers.learning.modalities import scan_features
+from tbm_helpers.learning.predictor import FILE, Predictor
+from tbm_helpers.morphometry.features import READERS
+from tbm_helpers.morphometry.registration.batch import make_maps
+from tbm_helpers.morphometry.registration.folder import MapFolder
+from tbm_helpers.morphometry.registration.template import Template
+from tbm_helpers.reading import Reading
+from tbm_helpers.runs import Run
+
+NOTICE = "For research, not for diagnosis."
+KEY_REGIONS = ("hippocampus", "lateral_ventricle")
+
+
+def predict_scans(
+    run: str | Path, scans: Sequence[str | Path], reading: Reading | None = None, jobs: int | None = None
+) -> pd.DataFrame:
+    """A row per scan in these files, folders and zips. If the model can't take one of them, none is scored."""
+    reading, folder = reading or Reading(), _model_folder(Path(run))
+    predictor, simulated = Predictor.load(folder), _sources(scans)
+    surveys, problems = survey_files(list(simulated), reading.orientation, {})
+    trained_on = predictor.about["scale"]
+    scales = {source: _scale(source, survey, reading, trained_on) for source, survey in surveys.items()}
+    for source, survey in surveys.items():
+        if predictor.about["simulated"] and not (simulated[source] or _says_simulated(source)):
+            problems.append(
+                f"{source}: not marked as simulated, but {run} learnt from simulated data, which says nothing about a "
+                "real brain. Train on real scans with `tbm run --data`."
+            )
+        elif obstacle := _obstacle(survey, scales[source], predictor, folder, reading):
+            problems.append(f"{source}: {obstacle}")
+    if problems:
+        raise InputError("\n".join(problems))
+
+    def from_map(source: str) -> dict[str, Any]:
+        stated = reading.model_copy(update={"scale": scales[source]})
+        return predictor.describe(np.asarray(read_map(source, stated).dataobj))
+
+    t1, maps = ([source for source in scales if (scales[source] == "t1") == wanted] for wanted in (True, False))
+    rows = dict(zip(maps, Parallel(READERS, require="sharedmem")(map(delayed(from_map), maps)), strict=True))
+    rows |= _from_t1(t1, predictor, folder, reading, jobs) if t1 else {}
+    about = predictor.about
+    notice = " ".join([NOTICE, f"The model learnt from {about['origin']}.", about["performance"], *about["notes"]])
+    table = pd.DataFrame({"scan": source, "notice": notice, "failed": ""} | rows[source] for source in scales)
+    first = [name for name in table if name.startswith(("scan", "p_", "in_training", "unlike_", "failed", "notice"))]
+    first.sort(key=lambda name: name in ("failed", "notice"))
+    first += [name for name in table if name.startswith(KEY_REGIONS)]
+    return table[[*first, *table.columns.drop(first)]].round(4)
+
+
+def _model_folder(run: Path) -> Path:
+    _ = Run(run).record
+    for folder in (run / "models" / "recommended", run / "lab" / "models" / "recommended"):
+        if (folder / FILE).exists():
+            return folder
+    raise InputError(f"{run}: it has no recommended model yet. Repeat the `tbm run` that made it, with `--only 10`.")
+
+
+def _sources(paths: Sequence[str | Path]) -> dict[str, bool]:
+    """Each volume, and whether its cohort's folder says that it is simulated."""
+    found = {}
+    for path in (Path(path).expanduser() for path in paths):
+        if path.is_dir() or path.suffix.lower() == ".zip":
+            layout = find_layout(path)
+            if not (volumes := choose_volumes(layout.volumes)[0]):
+                raise InputError(f"{path}: no volumes in it. Give NIfTI, Analyze or MGZ files.")
+            found |= dict.fromkeys(volumes.values(), layout.description.simulated)
+        else:
+            described = path.with_name("cohort.json")
+            found[str(path)] = described.is_file() and read_description(str(described)).simulated
+    return found
+
+
+def _says_simulated(source: str) -> bool:
+    with inflated(parts(source)["hdr"]) as stream:
+        return stream.read(228)[148:].startswith(b"simulated")  # NIfTI-1's `descrip`
+
+
+def _scale(source: str, survey: Survey, reading: Reading, trained_on: str) -> str:
+    if reading.scale != "auto":
+        return reading.scale
+    return guess(source, survey) or (trained_on if trained_on != "plain" or names.role(source) == "jacobian" else "")
+
+
+def _obstacle(survey: Survey, scale: str, predictor: Predictor, folder: Path, reading: Reading) -> str | None:
+    trained_on = predictor.about["scale"]
+    if scale == "t1":
+        if (folder / "template").exists():
+            return None
+        return (
+            "a T1 scan, but this run learnt from maps that were made elsewhere, and ours would not match them. "
+            "Make its map as those were made, or train on T1 scans."
+        )
+    if not checks.same_grid(grid := checks.grid_of(survey), predictor.grid):
+        return (
+            f"on another grid ({checks.describe_grid(grid)}) or in another place than the run's maps "
+            f"({checks.describe_grid(predictor.grid)}). Make it on the run's template."
+        )
+    if not scale or not survey.coverage or not fits(survey, scale):
+        return f"its values don't look like the run's {SCALES[trained_on]}. Check the file, or give its `-p scale`."
+    if (scale == "grey_matter") != (trained_on == "grey_matter"):
+        return f"it holds {SCALES[scale]}, while the run learnt from {SCALES[trained_on]}. Use a run on such maps."
+    if scale != trained_on and reading.scale == "auto":
+        return (
+            f"on another scale: it seems to hold {SCALES[scale]}, and the run's maps hold {SCALES[trained_on]}. "
+            f"If it was otherwise made as they were, `-p scale {scale}` converts it."
+        )
+    return None
+
+
+def _from_t1(
+    sources: list[str], predictor: Predictor, folder: Path, reading: Reading, jobs: int | None
+) -> dict[str, dict[str, Any]]:
+    scans = pd.DataFrame({"scan": [f"scan{n}" for n in range(1, len(sources) + 1)], "path": sources})
+    rows = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        maps = MapFolder(Path(scratch))
+        try:
+            template = Template.load(folder / "template")
+            qc = make_maps(
+                scans.assign(participant_id=scans.scan), maps.root, template, jobs=jobs, orientation=reading.orientation
+            )
+        except InputError as error:
+            if not (maps.root / "qc.csv").exists():
+                raise
+            reasons = zip(sources, maps.table("qc").reason, strict=True)
+            raise InputError("\n".join(f"{source}: {reason}" for source, reason in reasons)) from error
+        for source, row in zip(sources, qc.itertuples(), strict=True):
+            if row.passed:
+                volume = np.asarray(read_map(maps.image(row.scan), Reading(scale="plain")).dataobj)
+                more = scan_features(maps, row.scan, predictor.arrays["brain"], predictor.summariser)
+            rows[source] = predictor.describe(volume, more) if row.passed else {"failed": row.reason}
+    return rows
+
+
+def require_replaceable(out: Path) -> None:
+    """Only an earlier table of predictions may be written over."""
+    if out.suffix.lower() not in (".csv", ".tsv"):
+        raise InputError(f"{out}: the predictions are a table. End its name in .csv or .tsv.")
+    if out.exists() and not (out.is_file() and NOTICE.encode() in out.read_bytes()):
+        raise InputError(f"{out} exists, and holds something other than predictions. Choose another --out.")
+
+
+def summary(table: pd.DataFrame) -> str:
+    lines = []
+    for row in table.to_dict("records"):
+        words = [f"{name[2:]} {value:.0%}" for name, value in row.items() if name.startswith("p_")]
+        if row["in_training"] is True:
+            words.append("this person was in the training data, so these are no test")
+        if row["unlike_training"]:
+            words.append(f"unlike the training data in its {row['unlike_training']}, so don't trust these")
+        name = "".join(c if c.isprintable() else "?" for c in Path(row["scan"]).name)
+        lines.append(f"{name}: {'not scored: ' + row['failed'] if row['failed'] else ', '.join(words)}")
+    return "\n".join([*lines, table.notice.iloc[0]])
