@@ -34,7 +34,9 @@ def parser() -> argparse.ArgumentParser:
     check = command("check", "Report on a cohort and every bad file in it, before any training.")
     cohort(check)
     check.add_argument("--json", action="store_true", help="print the report as JSON")
-    check.add_argument("--sheet", type=Path, metavar="FILE.png", help="default: a file in papermill_runs/checks")
+    check.add_argument(
+        "--picture", type=Path, metavar="FILE.png", help="the contact sheet; default: in papermill_runs/checks"
+    )
 
     simulate = command("simulate", "Write a simulated cohort.")
     simulate.add_argument("--out", required=True, metavar="DIR")

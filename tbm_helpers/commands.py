@@ -44,13 +44,13 @@ def check(arguments: Namespace) -> None:
     from tbm_helpers.views.cohort import plot_contact_sheet
 
     settings = resolve(_given(arguments))
-    if arguments.sheet and arguments.sheet.suffix.lower() not in (".png", ".pdf"):
-        raise InputError(f"{arguments.sheet}: the contact sheet is a picture. End its name in .png or .pdf.")
+    if arguments.picture and arguments.picture.suffix.lower() not in (".png", ".pdf"):
+        raise InputError(f"{arguments.picture}: the contact sheet is a picture. End its name in .png or .pdf.")
     found = inspect_cohort(str(settings.data), settings.labels, settings.reading)
     extra = {}
     if not found.problems and found.kind != "t1":
         cohort = found.cohort()
-        sheet = arguments.sheet or project_folder() / "papermill_runs" / "checks" / f"{digest(found.fingerprint)}.png"
+        sheet = arguments.picture or project_folder() / "papermill_runs" / "checks" / f"{digest(found.fingerprint)}.png"
         extra = {"slices": plan_slices(cohort, "axial", settings).note, "contact_sheet": str(sheet)}
         with atomic(sheet) as partial:
             plot_contact_sheet(cohort).savefig(partial, dpi=110)

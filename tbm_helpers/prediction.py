@@ -75,7 +75,7 @@ def _model_folder(run: Path) -> Path:
 
 def _sources(paths: Sequence[str | Path]) -> dict[str, bool]:
     """Each volume, and whether its cohort's folder says that it is simulated."""
-    found = {}
+    found: dict[str, bool] = {}
     for path in (Path(path).expanduser() for path in paths):
         if path.is_dir() or path.suffix.lower() == ".zip":
             layout = find_layout(path)

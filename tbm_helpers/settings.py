@@ -47,12 +47,14 @@ class Splitting(Parameters):
 
 
 class Training(Parameters):
-    epochs: int = Field(8, ge=1, le=10_000, description="Epochs; the one with the lowest validation loss is kept")
+    epochs: int = Field(8, ge=1, le=10_000, description="Epochs; the best in balanced accuracy on validation is kept")
     batch_size: int = Field(32, ge=2, le=4096, description="Images in a step")
     optimizer: Literal["adam", "sgd"] = Field("adam", description="Adam, or SGD with momentum 0.9")
-    learning_rate: float = Field(3e-4, gt=0, le=1, description="Peak rate; it falls to zero along a cosine")
+    learning_rate: float = Field(1e-4, gt=0, le=1, description="Peak rate; it falls to zero along a cosine")
     class_weights: bool = Field(False, description="Weigh the groups equally in the loss")
-    mixed_precision: bool = Field(False, description="Train in float16 on a GPU")
+    precision: Literal["auto", "float32", "mixed"] = Field(
+        "auto", description="`mixed` trains in 16 bits; `auto` does so on a CPU that has bfloat16 instructions"
+    )
     xla: bool = Field(False, description="Compile the training step with XLA")
 
 

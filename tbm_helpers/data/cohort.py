@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Literal
 
 import numpy as np
@@ -95,10 +96,13 @@ class Cohort:
             return np.asarray(given.dataobj) > 0
         rows = np.unique(np.linspace(0, len(self.scans) - 1, _MAPS_FOR_MASK).astype(int))
         least = 0.1 if self.kind == "grey_matter" else 0
-        votes = np.zeros(self.grid.shape, np.uint8, order="F")
-        for row in rows:
-            votes += np.abs(np.asarray(self.read(row).dataobj)) > least
-        mask = votes > len(rows) // 3
+
+        def filled(row: int) -> np.ndarray:
+            values = np.asarray(self.read(row).dataobj)
+            return (np.abs(values, out=values) > least).view(np.uint8)
+
+        with ThreadPoolExecutor(2) as pool:
+            mask = reduce(np.add, pool.map(filled, rows)) > len(rows) // 3
         if mask.mean() > 0.9 and self.anatomy is not None:
             # Unmasked maps hold values in the air too.
             anatomy = np.asarray(self.anatomy.dataobj)

@@ -1,11 +1,11 @@
 """Reading a volume's voxels: whole and verified, or a few planes fast. nibabel reads only the header."""
 
-import hashlib
 import math
 from collections.abc import Sequence
 from typing import IO
 
 import numpy as np
+import xxhash
 from nibabel import Nifti1Image
 from nibabel.orientations import apply_orientation
 
@@ -33,12 +33,21 @@ def read_stored(header: Header) -> np.ndarray:
     """Every voxel as the file stores it."""
     with sources.naming(header.voxels):
         _check_claim(header)
-        with inflated(header.voxels) as stream:
-            stored = _read_slab(stream, header, 0, header.shape[2])
-            # The checksum comes last, and is verified only by reading up to it.
-            if _skip(stream, MAX_HEADER_BYTES) == MAX_HEADER_BYTES:
-                raise InputError(f"{header.voxels}: holds far more data than its header describes. Export it again.")
+        if _is_plain(header.voxels):
+            stored = _mapped(header)
+            rest = sources.size(header.voxels) - header.offset - stored.nbytes
+        else:
+            with inflated(header.voxels) as stream:
+                stored = _read_slab(stream, header, 0, header.shape[2])
+                # The checksum comes last, and is verified only by reading up to it.
+                rest = _skip(stream, MAX_HEADER_BYTES)
+    if rest >= MAX_HEADER_BYTES:
+        raise InputError(f"{header.voxels}: holds far more data than its header describes. Export it again.")
     return stored
+
+
+def _mapped(header: Header) -> np.ndarray:
+    return np.asarray(np.memmap(header.voxels, header.dtype, "r", header.offset, header.shape, "F"))
 
 
 def read_planes(header: Header, cuts: Sequence[tuple[int, int]]) -> list[np.ndarray]:
@@ -53,8 +62,7 @@ def read_planes(header: Header, cuts: Sequence[tuple[int, int]]) -> list[np.ndar
     first, stop = min((span[0] for span in spans), default=0), max((span[1] for span in spans), default=0)
     with sources.naming(header.voxels):
         if _is_plain(header.voxels):
-            slab: np.ndarray = np.memmap(header.voxels, header.dtype, "r", header.offset, header.shape, "F")
-            first = 0
+            slab, first = _mapped(header), 0
         else:
             with inflated(header.voxels) as stream:
                 slab = _read_slab(stream, header, first, stop)
@@ -76,9 +84,9 @@ def real_values(stored: np.ndarray, header: Header) -> np.ndarray:
 
 
 def hash_stored(stored: np.ndarray, header: Header) -> str:
-    hashed = hashlib.sha256(repr((header.shape, header.dtype.str, header.slope, header.intercept)).encode())
+    hashed = xxhash.xxh3_128(repr((header.shape, header.dtype.str, header.slope, header.intercept)).encode())
     hashed.update(stored.T.view(np.uint8).data)
-    return hashed.hexdigest()[:32]
+    return hashed.hexdigest()
 
 
 def content_hash(source: Source) -> str:

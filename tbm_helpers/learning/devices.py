@@ -4,6 +4,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from joblib import cpu_count, parallel_config
 
@@ -48,6 +49,15 @@ def choose_devices(machine: Machine, gpus: int) -> list[str]:
 
 def cpu_workers(machine: Machine) -> int:
     return machine.jobs or min(cpu_count(), MOST_CPU_WORKERS)
+
+
+def dtype_policy(precision: str, device: str) -> str:
+    """Keras' name for the number format to train in. `auto` leaves a GPU at float32: nothing else was measured."""
+    if precision == "mixed":
+        return "mixed_float16" if device.startswith("gpu") else "mixed_bfloat16"
+    flags = Path("/proc/cpuinfo")
+    native = device.startswith("cpu") and flags.exists() and "avx512_bf16" in flags.read_text()
+    return "mixed_bfloat16" if precision == "auto" and native else "float32"
 
 
 def describe(devices: list[str]) -> str:

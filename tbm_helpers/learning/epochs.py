@@ -14,15 +14,16 @@ from tbm_helpers.learning.classifier import as_input, predict
 from tbm_helpers.settings import Training
 
 Examples = tuple[np.ndarray, np.ndarray]  # pixels and class numbers
-HISTORY = ["epoch", "loss", "accuracy", "validation_loss", "validation_accuracy", "seconds"]
+HISTORY = ["epoch", "loss", "accuracy", "validation_loss", "validation_accuracy", "validation_balanced", "seconds"]
 WARM_UP = 0.1  # share of the steps over which the rate climbs
 
 
 def train(
     network: Any, train: Examples, validation: Examples, plan: Training, seed: int, checkpoint: Path
 ) -> pd.DataFrame:
-    """Train `network`, leave it at the epoch with the lowest validation loss, and return the learning curves.
+    """Train `network`, leave it at the last epoch with the best balanced accuracy on validation, and return the curves.
 
+    The lowest validation loss would be no guide: it favours a first epoch that has learnt nothing and says so.
     The whole state goes to `checkpoint` after each epoch, so a stopped fit ends exactly as an unbroken one would.
     """
     pixels, labels = train
@@ -39,12 +40,12 @@ def train(
             network.reset_metrics()
             batch = as_input(pixels[rows], network.input_shape[-1])
             scores.append(network.train_on_batch(batch, labels[rows], weights[labels[rows]]))
-        loss, accuracy = _validate(network, validation, weights)
+        loss, accuracy, balanced = _validate(network, validation, weights)
         if not np.isfinite(loss):
             raise InputError(f"Training diverged in epoch {epoch + 1}. Lower learning_rate from {plan.learning_rate}.")
-        if all(loss < past[HISTORY.index("validation_loss")] for past in history):
+        if all(balanced >= past[HISTORY.index("validation_balanced")] for past in history):
             best = network.get_weights()
-        history.append([epoch + 1, *np.mean(scores, axis=0), loss, accuracy, time.perf_counter() - started])
+        history.append([epoch + 1, *np.mean(scores, axis=0), loss, accuracy, balanced, time.perf_counter() - started])
         if epoch + 1 < plan.epochs:
             _save(network, checkpoint, history, best)
     network.set_weights(best)
@@ -61,11 +62,13 @@ def _compile(network: Any, plan: Training, steps: int) -> None:
     network.optimizer.build(network.trainable_variables)
 
 
-def _validate(network: Any, validation: Examples, weights: np.ndarray) -> tuple[float, float]:
+def _validate(network: Any, validation: Examples, weights: np.ndarray) -> tuple[float, float, float]:
     pixels, labels = validation
     answers = predict(network, pixels)
     surprise = -np.log(np.maximum(answers[np.arange(len(labels)), labels], 1e-7))
-    return float(np.average(surprise, weights=weights[labels])), float(np.mean(answers.argmax(axis=1) == labels))
+    right = answers.argmax(axis=1) == labels
+    balanced = np.mean([right[labels == label].mean() for label in np.unique(labels)])
+    return float(np.average(surprise, weights=weights[labels])), float(right.mean()), float(balanced)
 
 
 def _state(network: Any) -> list[Any]:

@@ -16,7 +16,7 @@ from joblib import Parallel, cpu_count, delayed
 from tbm_helpers import __version__
 from tbm_helpers.files import atomic, digest, read_json, write_table
 from tbm_helpers.learning.classifier import Classifier
-from tbm_helpers.learning.devices import choose_devices, count_gpus, cpu_workers
+from tbm_helpers.learning.devices import choose_devices, count_gpus, cpu_workers, dtype_policy
 from tbm_helpers.learning.predictions import class_numbers, classes_of, tabulate
 from tbm_helpers.learning.slices import SliceSet
 from tbm_helpers.learning.splits import Split
@@ -83,16 +83,17 @@ def fit(todo: Sequence[Task], settings: Settings, folder: Path) -> list[Fit]:
         # A GPU takes its share of the fits one after another; elsewhere a fit goes to whichever worker is free.
         count = len(devices) if devices[0].startswith("gpu") and not settings.dask_address else len(waiting)
         lanes = (delayed(_work)(waiting[n::count], settings, n) for n in range(count))
-        Parallel(len(devices), batch_size=1)(lanes)
+        # A lone task stays in this process, which has Keras loaded and every core to itself.
+        Parallel(1 if len(todo) == 1 and not settings.dask_address else len(devices), batch_size=1)(lanes)
     return fits
 
 
-def build(network: Network, slices: SliceSet, settings: Settings, seed: int = 0) -> Any:
+def build(network: Network, slices: SliceSet, settings: Settings, seed: int = 0, policy: str = "float32") -> Any:
     from tbm_helpers.learning.backend import keras
 
     keras.utils.clear_session(free_memory=False)
     keras.utils.set_random_seed(seed)
-    keras.config.set_dtype_policy("mixed_float16" if settings.mixed_precision else "float32")
+    keras.config.set_dtype_policy(policy)
     return network((*slices.pixels.shape[1:], settings.channels), len(classes_of(slices.table)))
 
 
@@ -120,27 +121,28 @@ def _work(lane: Sequence[Fit], settings: Settings, number: int) -> None:
     from tbm_helpers.learning.backend import keras
 
     devices = choose_devices(settings, count_gpus())
+    device = devices[number % len(devices)]
     for each in lane:
         each.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(each.folder / ".lock"), keras.device(devices[number % len(devices)]):
+        with FileLock(each.folder / ".lock"), keras.device(device):
             if not (each.folder / "history.csv").exists():
-                _fit_one(each.task, settings, each.folder)
+                _fit_one(each.task, settings, each.folder, dtype_policy(settings.precision, device))
 
 
-def _fit_one(task: Task, settings: Settings, folder: Path) -> None:
+def _fit_one(task: Task, settings: Settings, folder: Path, policy: str) -> None:
     from tbm_helpers.learning.epochs import train
 
     slices, split = task.slices, task.split
     classes = classes_of(slices.table)
     labels = class_numbers(slices.table, classes)
     seed = split.seed + split.fold
-    network = build(task.network, slices, settings, seed)
+    network = build(task.network, slices, settings, seed, policy)
     learn, check = ((slices.pixels[rows], labels[rows]) for rows in (split.train, split.validation))
     history = train(network, learn, check, settings, seed, folder / "checkpoint.npz")
 
     seen = np.union1d(split.train, split.validation)
     people = tuple(sorted(set(slices.table.participant_id.iloc[seen])))
-    # A fresh copy has no optimiser, whose memory would triple the file.
+    # A fresh copy runs on any machine, and has no optimiser, whose memory would triple the file.
     kept = build(task.network, slices, settings, seed)
     kept.set_weights(network.get_weights())
     classifier = Classifier(kept, tuple(classes), slices.recipe, people)

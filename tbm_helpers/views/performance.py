@@ -31,7 +31,7 @@ def plot_learning(fits: Sequence[Fit], origin: str) -> Figure:
     grid = figure.subplots(2, len(units), sharex=True, sharey="row", squeeze=False)
     for fit in fits:
         unit, curves = fit.task.split.unit, fit.history
-        kept = curves.validation_loss.idxmin()
+        kept = curves.validation_balanced[::-1].idxmax()
         for axes, name in zip(grid[:, units.index(unit)], ("loss", "accuracy"), strict=True):
             axes.plot(curves.epoch, curves[name], ".--", color="0.5", markersize=3, label="training")
             axes.plot(curves.epoch, curves[f"validation_{name}"], color=SPLIT_COLOURS[unit], label="validation")
@@ -166,6 +166,6 @@ def plot_leak(leak: pd.DataFrame, origin: str) -> Figure:
         medial.plot(0, leak[column].iloc[-1], line, color=colour)
     axial.set(xlabel="distance between axial slices (mm)", ylim=(-0.03, 1.03), ylabel="share of test slices")
     axial.yaxis.set_major_formatter(PercentFormatter(1))
-    axial.legend(frameon=False, loc="lower left")
+    axial.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.6, 1), ncols=3, fontsize=8)
     medial.set_xticks([0], ["3 medial slices"])
     return figure

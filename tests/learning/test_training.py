@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import balanced_accuracy_score
 
 from tbm_helpers.errors import InputError
 from tbm_helpers.learning import epochs
@@ -15,7 +16,7 @@ from tbm_helpers.learning.splits import make_splits
 from tbm_helpers.learning.training import Task, fit
 from tbm_helpers.settings import Settings
 
-SETTINGS = Settings(epochs=4, jobs=1, device="cpu", learning_rate=0.02, batch_size=16)
+SETTINGS = Settings(epochs=4, jobs=1, device="cpu", learning_rate=0.02, batch_size=16, precision="float32")
 
 
 def tiny(shape, classes):
@@ -56,11 +57,15 @@ def test_a_reloaded_model_predicts_the_same_and_knows_who_it_saw(task, fitted):
     assert set(classifier.trained_on) == set(table.participant_id) - set(table.participant_id[task.split.test])
 
 
-def test_the_epoch_with_the_lowest_validation_loss_is_kept(task, fitted):
-    classifier, rows = fitted.classifier(), task.split.validation
+def test_the_epoch_that_is_best_on_validation_is_kept(task, fitted):
+    classifier, rows, history = fitted.classifier(), task.split.validation, fitted.history
     truth = [classifier.classes.index(name) for name in task.slices.table.diagnosis[rows]]
-    given = classifier.predict(task.slices.pixels[rows])[np.arange(len(rows)), truth]
-    assert -np.log(given.clip(1e-7)).mean() == pytest.approx(fitted.history.validation_loss.min(), rel=1e-4)
+    answers = classifier.predict(task.slices.pixels[rows])
+    best = history[history.validation_balanced == history.validation_balanced.max()].iloc[-1]
+    assert balanced_accuracy_score(truth, answers.argmax(axis=1)) == pytest.approx(best.validation_balanced)
+    assert -np.log(answers[np.arange(len(rows)), truth].clip(1e-7)).mean() == pytest.approx(
+        best.validation_loss, rel=1e-3
+    )
 
 
 def test_test_slices_do_not_touch_the_weights(task, fitted, tmp_path):

@@ -128,7 +128,8 @@ def test_slabs_get_a_study_template_with_the_controls_shape(tmp_path):
     ventricles = template.atlas.mask("lateral_ventricle")
     members = [values(read_volume(folder.image(scan)))[ventricles].mean() for scan in qc.index[qc.in_template]]
     assert np.mean(members) == pytest.approx(1, abs=0.1)
-    assert "hippocampus" not in set(folder.table("volumes").region)
+    covered = folder.table("volumes").groupby("region").covered.first()
+    assert "entorhinal" not in covered and covered.amygdala < 0.9 < covered.caudate
 
 
 def labelled(root):

@@ -49,7 +49,7 @@ def test_false_as_text_is_false_and_data_chooses_the_full_profile():
 
 
 def test_a_simulated_folder_can_be_checked_and_sliced(maps, tmp_path, capsys):
-    assert main(["check", "--data", "maps", "--json", "--sheet", "sheet.png"]) == 0
+    assert main(["check", "--data", "maps", "--json", "--picture", "sheet.png"]) == 0
     report = json.loads(capsys.readouterr().out)
     assert (report["subjects"], report["groups"]) == (15, {"CN": 5, "MCI": 5, "AD": 5})
     assert (tmp_path / "sheet.png").read_bytes().startswith(b"\x89PNG")

@@ -47,7 +47,7 @@ def sample(image: Nifti1Image, at: np.ndarray, order: int = 1, outside: float | 
 def within(image: Nifti1Image, at: np.ndarray) -> np.ndarray:
     """Which world points lie in the image's field of view."""
     voxels = moved(np.linalg.inv(image.affine), at)
-    return ((voxels > -0.5) & (voxels < np.array(image.shape[:3], np.float32) - 0.5)).all(axis=-1)
+    return np.asarray(((voxels > -0.5) & (voxels < np.array(image.shape[:3], np.float32) - 0.5)).all(axis=-1))
 
 
 def shrink(image: Nifti1Image, voxel_mm: float) -> Nifti1Image:
@@ -57,9 +57,8 @@ def shrink(image: Nifti1Image, voxel_mm: float) -> Nifti1Image:
     for axis, factor in enumerate(factors):
         if factor > 1:
             rows = np.moveaxis(data, axis, 0)
-            data = np.moveaxis(
-                sum(rows[n::factor][: len(rows) // factor] for n in range(factor)) / int(factor), 0, axis
-            )
+            total = sum(rows[n::factor][: len(rows) // factor] for n in range(factor))
+            data = np.moveaxis(np.divide(total, int(factor)), 0, axis)
     return Nifti1Image(data, image.affine @ from_matvec(np.diag(factors).astype(float), (factors - 1) / 2))
 
 

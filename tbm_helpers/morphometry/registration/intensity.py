@@ -25,7 +25,8 @@ def correct_bias(scan: Nifti1Image, template: Nifti1Image) -> Nifti1Image:
     # Scaling every axis by the longest keeps the field as smooth across a thin slab as along it.
     unit = np.linalg.norm(scan.affine[:3, :3], axis=0)
     unit = 2 * unit / ((high - low) * unit).max()
-    design = legendre.legvander3d(*((voxels - (low + high) / 2) * unit).T, [DEGREE] * 3)[:, _TERMS.ravel()]
+    x, y, z = ((voxels - (low + high) / 2) * unit).T
+    design = legendre.legvander3d(x, y, z, [DEGREE] * 3)[:, _TERMS.ravel()]
     coefficients = np.zeros(_TERMS.shape)
     coefficients[_TERMS] = _fit_shading(design, np.log(seen[tissue]), np.log(expected[tissue]))
     # Beyond the fitted voxels a polynomial runs away, so it is held at its last value.

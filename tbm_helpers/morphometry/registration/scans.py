@@ -26,7 +26,8 @@ def scans_from_paths(
     """
     reading = reading or Reading()
     layouts = _layouts([Path(path).expanduser().absolute() for path in paths])
-    findings, matches = Findings(), {}
+    findings = Findings()
+    matches: dict[str, Match] = {}
     for layout in layouts:
         table = labels or (None if layout.table_guessed else layout.table)
         found = match_folders(layout.volumes, reading, findings)
@@ -35,7 +36,9 @@ def scans_from_paths(
             choose_scans(found, "all", str(table), findings)  # for its checks; every scan gets a map
         known = {match.source: match for match in found}
         for name, source in layout.volumes.items():
-            person = names.person_in_name(name)
+            # Folders given one by one may be the people, each with a file of the same name.
+            shared = sum(name in other.volumes for other in layouts) > 1
+            person = names.person_in_name(f"{layout.root.name}/{name}" if shared else name)
             unlabelled = Match(name, source, Row(name, person, person, Diagnosis("")))
             matches.setdefault(os.path.abspath(source), known.get(source, unlabelled))
     if findings.problems:

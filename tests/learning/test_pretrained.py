@@ -1,0 +1,61 @@
+import shutil
+
+import numpy as np
+import pytest
+from huggingface_hub import hf_hub_download
+from PIL import Image
+from sklearn.datasets import load_sample_image
+
+from tbm_helpers.errors import InputError
+from tbm_helpers.learning import pretrained
+from tbm_helpers.learning.backend import keras
+from tbm_helpers.learning.slices import make_slices
+from tbm_helpers.learning.splits import make_splits
+from tbm_helpers.learning.training import fit, tasks
+from tbm_helpers.settings import Settings
+
+
+@pytest.fixture(scope="module")
+def timm_weights():
+    try:
+        return hf_hub_download(pretrained.MOBILENET_ON_HUB, "model.safetensors")
+    except OSError:
+        pytest.skip("the model hub can't be reached")
+
+
+def test_mobilenet_still_knows_a_flower_and_a_temple(timm_weights):
+    network = pretrained.mobilenet(timm_weights, 225, top=True)
+    photos = [Image.fromarray(load_sample_image(name)).resize((225, 225)) for name in ("flower.jpg", "china.jpg")]
+    flower, temple = np.argsort(-network.predict_on_batch(np.stack(photos) / 127.5 - 1))[:, :5]
+    assert 985 in flower  # ImageNet's daisy
+    assert {698, 832, 663} & set(temple)  # palace, stupa, monastery
+
+
+def test_fine_tuning_from_a_folder_moves_only_the_last_layers(timm_weights, simulated, tmp_path):
+    (tmp_path / pretrained.FILES["mobilenet"]).parent.mkdir()
+    shutil.copy(timm_weights, tmp_path / pretrained.FILES["mobilenet"])
+    (backbone,), missing = pretrained.find_backbones(str(tmp_path))
+    assert list(missing) == ["xception"]
+    slices = make_slices(simulated, "medial")
+    (done,) = fit(tasks("tuned", backbone.fine_tuned, slices, make_splits(slices)), Settings(epochs=1), tmp_path)
+    tuned, original = done.classifier().network.layers[-4], pretrained.mobilenet(timm_weights, 97)
+    for name, moves in (("Conv1", False), ("Conv_1_bn", False), ("Conv_1", True)):
+        before, after = (network.get_layer(name).get_weights()[0] for network in (original, tuned))
+        assert np.array_equal(before, after) != moves
+
+
+def test_xception_takes_its_weights_from_a_folder(simulated, tmp_path):
+    """The file holds random weights, so this shows the loading and no more."""
+    stand_in = keras.applications.Xception(include_top=False, weights=None)
+    stand_in.save(tmp_path / pretrained.FILES["xception"])
+    (backbone,), _ = pretrained.find_backbones(str(tmp_path))
+    body = backbone.fine_tuned((67, 67, 1), 3).get_layer("xception")
+    np.testing.assert_array_equal(body.get_weights()[0], stand_in.get_weights()[0])
+
+
+def test_without_weights_a_network_is_left_out_and_a_damaged_file_is_named(tmp_path):
+    found, missing = pretrained.find_backbones("none")
+    assert (found, list(missing)) == ([], ["mobilenet", "xception"])
+    (tmp_path / pretrained.FILES["xception"]).write_bytes(b"half a download")
+    with pytest.raises(InputError, match=r"notop\.h5: not xception's weights"):
+        pretrained.find_backbones(str(tmp_path))
