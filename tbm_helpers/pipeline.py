@@ -1,6 +1,5 @@
 """Running the numbered notebooks in order, into a run's folder."""
 
-import hashlib
 import json
 import shutil
 from collections.abc import Iterator, Mapping
@@ -12,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from tbm_helpers.errors import InputError
 from tbm_helpers.execution import execute
-from tbm_helpers.files import atomic
+from tbm_helpers.files import atomic, digest
 from tbm_helpers.learning.devices import choose_devices, cluster, count_gpus_apart, describe
 from tbm_helpers.runs import Run, project_folder
 from tbm_helpers.settings import resolve
@@ -61,7 +60,8 @@ def run_series(given: Mapping[str, Any], only: str | None = None) -> Run:
     run, inspection = open_run(settings)
     print(f"Run: {run.folder}\nProfile: {settings.profile}; data: {settings.data or 'simulated'}", flush=True)
     with _alone(run):
-        versions = {notebook: _version(notebook) for notebook in notebooks}
+        shared = _code_and_weights(settings.weights)
+        versions = {notebook: digest(shared, [cell["source"] for cell in _cells(notebook)]) for notebook in notebooks}
         waiting = [notebook for notebook in notebooks if not _finished(run, notebook, versions[notebook])]
         if waiting:
             device = describe(choose_devices(settings, count_gpus_apart() if gpus is None else gpus))
@@ -86,11 +86,13 @@ def run_series(given: Mapping[str, Any], only: str | None = None) -> Run:
     return run
 
 
-def _version(notebook: Path) -> str:
-    content = hashlib.sha256(json.dumps([cell["source"] for cell in _cells(notebook)]).encode())
-    for module in sorted(PACKAGE.rglob("*.py")):
-        content.update(module.read_bytes())
-    return content.hexdigest()[:16]
+def _code_and_weights(weights: str) -> str:
+    """What a notebook's results depend on besides its cells, the data and the settings."""
+    code = [path.read_text(encoding="utf-8") for kind in ("*.py", "*.html") for path in sorted(PACKAGE.rglob(kind))]
+    kinds = ("*.h5", "*/*.safetensors") if Path(weights).is_absolute() else ()
+    return digest(
+        code, sorted((str(path), path.stat().st_mtime_ns) for kind in kinds for path in Path(weights).glob(kind))
+    )
 
 
 def _cells(notebook: Path) -> list[dict[str, Any]]:

@@ -23,6 +23,8 @@ MEMO = Path("cache/files.json")
 
 def open_run(settings: Settings) -> tuple[Run, Inspection | None]:
     """Check the user's data, and only then make or reopen the run's folder."""
+    if Path(settings.weights).is_absolute() and not Path(settings.weights).is_dir():
+        raise InputError(f"{settings.weights}: there is no such folder. Set weights to a folder, `hub` or `none`.")
     if settings.data is None:
         return claim(settings, {"fingerprint": None, "simulated": True}), None
     memo = _recall(next(candidates(settings)))

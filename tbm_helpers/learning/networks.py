@@ -80,6 +80,7 @@ def layer_table(network: keras.Model) -> pd.DataFrame:
             if tuple(sides) != tuple(layer.output.shape[1:-1]):
                 raise ValueError(f"{layer.name}: Eq. 2 and 3 give {sides}, but Keras made {layer.output.shape}")
             row |= {"window": _by(window), "stride": _by(config["strides"]), "Eq. 2 and 3": _by(sides)}
+        row["activation"] = config.get("activation", "")
         rows.append(row | {"output": _by(layer.output.shape[1:]), "parameters": layer.count_params()})
     return pd.DataFrame(rows)
 

@@ -3,8 +3,8 @@ import shutil
 import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
-from PIL import Image
-from sklearn.datasets import load_sample_image
+from matplotlib.cbook import get_sample_data
+from PIL import Image, ImageOps
 
 from tbm_helpers.errors import InputError
 from tbm_helpers.learning import pretrained
@@ -23,12 +23,11 @@ def timm_weights():
         pytest.skip("the model hub can't be reached")
 
 
-def test_mobilenet_still_knows_a_flower_and_a_temple(timm_weights):
-    network = pretrained.mobilenet(timm_weights, 225, top=True)
-    photos = [Image.fromarray(load_sample_image(name)).resize((225, 225)) for name in ("flower.jpg", "china.jpg")]
-    flower, temple = np.argsort(-network.predict_on_batch(np.stack(photos) / 127.5 - 1))[:, :5]
-    assert 985 in flower  # ImageNet's daisy
-    assert {698, 832, 663} & set(temple)  # palace, stupa, monastery
+def test_mobilenet_answers_as_it_does_in_timm(timm_weights):
+    photo = ImageOps.fit(Image.open(get_sample_data("grace_hopper.jpg", asfileobj=False)), (225, 225))
+    (answers,) = pretrained.mobilenet(timm_weights, 225, top=True).predict_on_batch(np.asarray(photo)[None] / 127.5 - 1)
+    # timm on PyTorch gives this picture "military uniform", with this probability.
+    assert (answers.argmax(), answers.max()) == (652, pytest.approx(0.0875, abs=0.002))
 
 
 def test_fine_tuning_from_a_folder_moves_only_the_last_layers(timm_weights, simulated, tmp_path):

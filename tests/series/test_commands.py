@@ -33,6 +33,7 @@ def maps(tmp_path, capsys):
         (["-p", "learning_rate", "nan"], "learning_rate can't be"),
         (["--profile", "demo", "-p", "profile", "full"], "set twice"),
         (["--only", "05,99"], "no notebook 99"),
+        (["-p", "weights", "nowhere"], "no such folder"),
         (["--data", "nowhere"], "nowhere"),
         (["--labels", "labels.csv"], "without data"),
     ],

@@ -24,7 +24,7 @@ from tbm_helpers.morphometry.registration.template import Template, brain_mask
 
 # greedy's options: iterations at each level from coarse to fine, then the smoothing of each step and of the total.
 WHOLE_BRAIN = "-n 40x50x8 -s 2vox 0.5vox"
-DEEP_BRAIN = "-n 30x14 -s 2vox 0vox"
+DEEP_BRAIN = "-n 30x16 -s 2.5vox 0.5vox"
 # Small structures that Alzheimer's disease changes first. A box around them holds under a fifth of the volume.
 DEEP_REGIONS = ("hippocampus", "amygdala", "lateral_ventricle", "inferior_lateral_ventricle")
 DEEP_MM, FADE_MM = 1.2, 6
@@ -107,8 +107,6 @@ def _deep_brain(brain: Nifti1Image, template: Template, deep: np.ndarray, whole:
     grid = box_around(deep, template.grid.affine, FADE_MM + 1, DEEP_MM, multiple=2)
     at = points(grid)
     target = sample(template.t1, at)
-    # An average of many brains has softer edges than any one brain, and soft edges are matched less exactly.
-    target = np.maximum(target + 0.5 * (target - ndimage.gaussian_filter(target, 1.5)), 0)
     field = values(_match(grid.image(target), brain, at + sample(whole, at, outside=None), DEEP_BRAIN))
     for axis, size in enumerate(grid.shape):
         inward = (np.minimum(np.arange(size), np.arange(size)[::-1]) * DEEP_MM / FADE_MM).clip(0, 1)

@@ -5,9 +5,11 @@ from nibabel import Nifti1Image
 from scipy import ndimage
 
 from tbm_helpers.morphometry.registration.fields import bounds, grid_of, points, sample, shrink, values
+from tbm_helpers.morphometry.registration.intensity import tissue_levels
 
 BRIDGE_MM = 4.5  # the radius of the nerves, vessels and membranes that join the brain to the rest of the head
-REGROW_MM, SULCI_MM, DARKEST = 1.5, 6.5, 0.55
+REGROW_MM, SULCI_MM, SURE_MM = 1.5, 4.5, 10
+EDGE = 0.5  # where the brain ends, from the brightness of fluid (0) to that of grey matter (1)
 
 
 def depth_mm(template: Nifti1Image) -> Nifti1Image:
@@ -33,11 +35,14 @@ def find_brain(head: Nifti1Image, depth: Nifti1Image, reach_mm: float) -> np.nda
     deep, size = sample(depth, points(grid_of(head)), outside=-99), grid_of(head).voxel_mm
     box = bounds(deep > -reach_mm - 8)
     seen, deep = values(head)[box], deep[box]
+    fluid, grey, _ = tissue_levels(seen[deep > 0])
     # Fat and marrow are brighter than any brain tissue; bone and fluid are darker.
-    tissue = ((seen > DARKEST) & (seen < 1.3) & (deep > -reach_mm)) | (deep > reach_mm + 6)
+    tissue = ((seen > fluid + EDGE * (grey - fluid)) & (seen < 1.3) & (deep > -reach_mm)) | (deep > reach_mm + 6)
     pieces, _ = ndimage.label(~_grown(~tissue, BRIDGE_MM, size))
     core = pieces == 1 + np.argmax(np.bincount(pieces[deep > 0], minlength=2)[1:])
     brain = _grown(core, BRIDGE_MM + REGROW_MM, size) & tissue
+    # Wide sulci leave gyri too thin for the core. Well inside the template's brain, whatever joins on is brain too.
+    brain = ndimage.binary_propagation(brain, mask=brain | (tissue & (deep > reach_mm - SURE_MM)))
     mask = np.zeros(head.shape, np.float32)
     mask[box] = ndimage.binary_fill_holes(~_grown(~_grown(brain, SULCI_MM, size), SULCI_MM, size))
     return ndimage.gaussian_filter(mask, 0.6, mode="nearest")
