@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lab lint install lock
+.PHONY: run test lab lint install lock reference
 
 run: install  ## the whole series; pass options as in: make run ARGS="--data maps"
 	$(BIN)/tbm run $(ARGS)
@@ -29,3 +29,9 @@ install: .venv/installed
 
 lock:  ## after changing the dependencies in pyproject.toml; needs uv
 	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate --quiet --output-file requirements.txt
+
+reference: install  ## renew the executed demo that git keeps, without its models, maps or this checkout's path
+	$(BIN)/tbm run --out papermill_runs/for-reference
+	rm -rf papermill_runs/reference && mkdir papermill_runs/reference
+	cd papermill_runs/for-reference && for file in *.ipynb report.html results.csv run.json; do \
+		sed 's|$(CURDIR)/||g; s|for-reference|reference|g' $$file > ../reference/$$file; done

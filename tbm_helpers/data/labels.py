@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import date
+from datetime import date, timedelta
 from functools import cache
 
 import pandas as pd
@@ -181,4 +181,8 @@ def _days(cells: list[str], month_first: bool) -> dict[str, date]:
     if not (day_first or month_first or any(re.match(r"\d\d?[/\-](1[3-9]|[23]\d)[/\-]", text) for text in texts)):
         texts = [text for text in texts if not re.match(r"\d\d?[/\-]\d", text)]
     parsed = pd.to_datetime(texts, format="mixed", dayfirst=day_first, errors="coerce", utc=True)
-    return {text: day.date() for text, day in zip(texts, parsed, strict=True) if not pd.isna(day)}
+    days = {text: day.date() for text, day in zip(texts, parsed, strict=True) if not pd.isna(day)}
+    # A spreadsheet that has lost a column's format shows days since its own epoch.
+    return days | {
+        text: date(1899, 12, 30) + timedelta(int(text)) for text in texts if re.fullmatch(r"[34]\d{4}", text)
+    }

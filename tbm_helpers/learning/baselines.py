@@ -21,12 +21,13 @@ STRENGTHS = np.logspace(-1.5, 2.5, 9)
 
 
 def largest_class(table: pd.DataFrame, splits: Iterable[Split], name: str = "largest_class") -> pd.DataFrame:
-    """Always answer with the group that is largest in training."""
+    """Always name the largest group in training, less the template's people, who are never tested."""
     classes = classes_of(table)
     labels = class_numbers(table, classes)
     answers = []
     for split in splits:
-        shares = np.bincount(labels[split.train], minlength=len(classes)) / len(split.train)
+        alike = np.setdiff1d(split.train, np.flatnonzero(table.get("in_template", ())))
+        shares = np.bincount(labels[alike], minlength=len(classes)) / len(alike)
         answers.append(tabulate(name, table, split, np.tile(shares, (len(split.test), 1))))
     return pd.concat(answers, ignore_index=True)
 

@@ -21,6 +21,7 @@ Cut = tuple[int, int]  # axis and index on the RAS grid
 
 # The fixed scale runs from a quarter of the template's volume (-1) to four times it (+1).
 LOG_RANGE = float(np.log(4))
+HIPPOCAMPI_MM3 = 9388  # both together, in CerebrA
 READERS = min(cpu_count(), 4)
 
 
@@ -148,9 +149,17 @@ def _by_height(cohort: Cohort, slicing: Slicing, filled: np.ndarray) -> tuple[li
         note += (
             f"The maps don't reach z = {wanted[0]:+.0f} to {wanted[-1]:+.0f} mm, so these spread over what there is. "
         )
-    temporal = cohort.atlas is not None and bool(cohort.atlas.mask("hippocampus")[:, :, indices].any())
-    note += "They cross the hippocampus." if temporal else "They are not known to cross the hippocampus."
+    temporal = _span_hippocampus(cohort, indices)
+    note += "They span the hippocampus." if temporal else "They are not known to span the hippocampus."
     return [(2, int(index)) for index in indices], temporal, note
+
+
+def _span_hippocampus(cohort: Cohort, indices: np.ndarray) -> bool:
+    """Whether these axial planes cut it, with half of it between the outer two. Grazing its tail doesn't count."""
+    if cohort.atlas is None:
+        return False
+    volumes = cohort.atlas.mask("hippocampus").sum(axis=(0, 1)) * cohort.grid.voxel_mm.prod()
+    return bool(volumes[indices].any() and volumes[indices[0] : indices[-1] + 1].sum() > HIPPOCAMPI_MM3 / 2)
 
 
 def slice_table(cohort: Cohort, recipe: Recipe) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from tbm_helpers.data.names import person_key, person_of
+from tbm_helpers.data.names import key, person_key, person_of
 from tbm_helpers.data.tables import plain_name, read_table, tidy
 from tbm_helpers.errors import InputError
 
@@ -37,7 +37,7 @@ def audit_split(table: pd.DataFrame | str | Path, **columns: str) -> SplitAudit:
     """
     rows = _read(table, columns)
     keys = rows.person.map({name: " ".join(person_key(person_of(name))) or name for name in set(rows.person)})
-    rows = rows.assign(person=rows.groupby(keys).person.transform("first"), partition=rows.partition.str.casefold())
+    rows = rows.assign(person=rows.groupby(keys).person.transform("first"))
     files = pd.crosstab(rows.person, rows.partition)
     shared = files[(files > 0).sum(axis=1) > 1]
     places = rows.groupby("file").partition.nunique()
@@ -77,6 +77,7 @@ def _read(table: pd.DataFrame | str | Path, named: dict[str, str]) -> pd.DataFra
         rows[role] = cells.iloc[:, found[0]].to_numpy()
         if (empty := rows[role] == "").any():
             raise InputError(f"{source}, row {cells.index[empty.argmax()]}: no {role}. Fill it in or remove the row.")
-    if len({name.casefold() for name in rows["partition"]}) < 2:
+    rows["partition"] = [" ".join(key(name)) or name for name in rows["partition"]]
+    if len(set(rows["partition"])) < 2:
         raise InputError(f"{source}: there are fewer than two partitions. List the training and test files together.")
     return pd.DataFrame(rows)

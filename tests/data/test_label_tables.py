@@ -162,3 +162,8 @@ def test_a_file_is_matched_to_its_own_id_and_no_other(labels, prefix, form):
 )
 def test_a_visit_or_rescan_is_not_a_new_person(name, person):
     assert names.person_in_name(name) == person
+
+
+def test_a_date_that_a_spreadsheet_shows_as_a_number_is_still_that_date(tmp_path):
+    (tmp_path / "t.csv").write_text("PTID,EXAMDATE,DX\n990_S_9001,39448,CN\n")
+    assert str(read_labels(tmp_path / "t.csv", Reading()).rows[0].day) == "2008-01-01"

@@ -87,3 +87,9 @@ def test_near_slices_give_their_owner_away_and_medial_ones_do_not(simulated):
     leak = leak_by_spacing(simulated, plan_slices(simulated), plan_slices(simulated, "medial"))
     assert leak.matched_own_person.iloc[0] > 0.8
     assert leak.matched_own_person.iloc[-1] < 0.2
+
+
+def test_slices_that_only_graze_the_hippocampus_are_not_called_temporal(simulated):
+    grazing = plan_slices(simulated, "axial", Slicing(first_mm=-6, spacing_mm=4))
+    assert simulated.atlas.mask("hippocampus")[:, :, grazing.cuts[0][1]].any()
+    assert plan_slices(simulated).temporal and not grazing.temporal

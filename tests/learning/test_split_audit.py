@@ -30,3 +30,8 @@ def test_a_rescan_or_one_file_under_two_ids_leaks(rows):
 def test_a_row_without_a_person_is_refused():
     with pytest.raises(InputError, match="row 4: no person"):
         audit_split(pd.DataFrame([*ROWS, ("e", None, "test")], columns=["file", "person", "partition"]))
+
+
+def test_a_partition_is_the_same_however_it_is_typed():
+    table = pd.DataFrame({"file": ["a", "b", "c"], "person": ["p", "p", "q"], "split": ["Train.", "train", "TEST"]})
+    assert not audit_split(table).leaks

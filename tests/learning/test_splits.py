@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tbm_helpers.errors import InputError
+from tbm_helpers.learning.baselines import largest_class
 from tbm_helpers.learning.slices import SliceSet, paper_rows
 from tbm_helpers.learning.splits import make_splits, shuffle_labels, site_splits, without_strangers
 
@@ -102,3 +103,10 @@ def test_paper_sizes_give_the_counts_of_table_2():
     table = sliced(people(190, 330, 156))
     kept = table.iloc[paper_rows(table, "axial", seed=0)]
     assert (kept.diagnosis.value_counts() / 12).to_dict() == {"MCI": 88, "CN": 54, "AD": 28}
+
+
+def test_the_largest_class_is_the_largest_among_people_who_can_be_tested():
+    table = people(cn=72, mci=60, ad=28)
+    table = table.assign(scan=table.participant_id, in_template=table.index < 40)
+    answers = largest_class(table, make_splits(table))
+    assert (answers.p_MCI > answers.p_CN).all()

@@ -330,7 +330,7 @@ def test_every_view_works_on_real_maps(real_data):
     ventricles = nib.as_closest_canonical(nib.load(real_data / "oasis-tbm-ventricles.nii.gz")).get_fdata()
     x, y, z = browser.voxel
     assert ventricles[x - 2 : x + 3, y - 2 : y + 3, max(z - 2, 0) : z + 3].any()
-    assert "not known to cross the hippocampus" in said(network_view(cohort))
+    assert "not known to span the hippocampus" in said(network_view(cohort))
     assert "guessing scores 33%" in said(quiz(cohort))
 
 
