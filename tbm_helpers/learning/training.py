@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,9 @@ from tbm_helpers.learning.predictions import class_numbers, classes_of, tabulate
 from tbm_helpers.learning.slices import SliceSet
 from tbm_helpers.learning.splits import Split
 from tbm_helpers.settings import Settings, Training
+
+# TensorFlow's memory grows from fit to fit. joblib then replaces the worker, which is what we want.
+warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
 
 Network = Callable[[tuple[int, ...], int], Any]  # an input shape and a number of classes give a Keras model
 

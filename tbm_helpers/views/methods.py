@@ -40,8 +40,8 @@ def methods(cohort: Cohort, axial: SliceSet, settings: Settings, packages: Mappi
         f"{scale} and resized to {settings.image_size} × {settings.image_size} × {settings.channels}.",
         f"The networks were trained from random weights for {settings.epochs} epochs with {optimizer} (peak rate "
         f"{settings.learning_rate:g}, cosine decay, batches of {settings.batch_size}"
-        f"{', groups weighed equally' * settings.class_weights}), keeping the epoch with the lowest loss on a "
-        f"validation set of {settings.validation_fraction:.0%} of those not tested.",
+        f"{', groups weighed equally' * settings.class_weights}), keeping the epoch with the best balanced accuracy "
+        f"on a validation set of {settings.validation_fraction:.0%} of those not tested.",
         f"Results come from {protocol}, by person, stratified by diagnosis and balanced for age and sex where known "
         f"(seed {settings.seed}). One split by slice, in which a person can be on both sides, is shown for comparison.",
         f"Intervals are 95% Bayesian bootstrap intervals over people ({settings.bootstraps} resamples).",
