@@ -3,7 +3,7 @@
     python benchmarks/slicing.py [--med2image COMMAND] [--people 100]
 
 Our time includes checking every file, checksum and hash included. The maps are simulated float32 noise in an ellipsoid,
-which compresses as badly as real maps do. med2image 2.6.6 needs an environment of its own, with nibabel 4.0.2 and numpy 1.
+which compresses as badly as real maps do. med2image 2.6.6 needs its own environment: nibabel 4.0.2 and numpy 1.
 """
 
 import argparse

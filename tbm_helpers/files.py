@@ -9,6 +9,7 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -60,6 +61,13 @@ def read_own_table(path: Path) -> pd.DataFrame:
 
     text = dict.fromkeys(["model", "labels", "participant_id", "scan", "data", "note"], str)
     return unescape(pd.read_csv(path, dtype=text, keep_default_na=False, na_values=[""]))
+
+
+@cache
+def code_digest() -> str:
+    """Changes with any of this package's code, so that what older code made is not taken for current."""
+    paths = sorted(path for kind in ("*.py", "*.html") for path in Path(__file__).parent.rglob(kind))
+    return digest([path.read_text(encoding="utf-8") for path in paths])
 
 
 def digest(*parts: Any) -> str:

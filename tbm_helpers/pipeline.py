@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from tbm_helpers.errors import InputError
 from tbm_helpers.execution import execute
-from tbm_helpers.files import atomic, digest
+from tbm_helpers.files import atomic, code_digest, digest
 from tbm_helpers.learning.devices import choose_devices, cluster, count_gpus_apart, describe
 from tbm_helpers.runs import Run, project_folder
 from tbm_helpers.settings import resolve
@@ -19,6 +19,7 @@ from tbm_helpers.sources import open_maps, open_run
 
 PACKAGE = Path(__file__).parent
 PATTERN = "[0-9][0-9]_*.ipynb"
+REPORT = "12_report"
 
 
 def shipped_notebooks() -> list[Path]:
@@ -60,8 +61,7 @@ def run_series(given: Mapping[str, Any], only: str | None = None) -> Run:
     run, inspection = open_run(settings)
     print(f"Run: {run.folder}\nProfile: {settings.profile}; data: {settings.data or 'simulated'}", flush=True)
     with _alone(run):
-        shared = _code_and_weights(settings.weights)
-        versions = {notebook: digest(shared, [cell["source"] for cell in _cells(notebook)]) for notebook in notebooks}
+        versions = {notebook: _version(notebook, settings.weights) for notebook in notebooks}
         waiting = [notebook for notebook in notebooks if not _finished(run, notebook, versions[notebook])]
         if waiting:
             device = describe(choose_devices(settings, count_gpus_apart() if gpus is None else gpus))
@@ -72,13 +72,12 @@ def run_series(given: Mapping[str, Any], only: str | None = None) -> Run:
                 open_maps(settings, run, inspection)
         for n, notebook in enumerate(notebooks, start=1):
             step = f"[{n}/{len(notebooks)}] {notebook.stem}"
-            # Later notebooks gather what earlier ones wrote, so they follow any that ran again.
-            if not waiting or (notebook not in waiting and notebook != notebooks[-1]):
+            if _finished(run, notebook, versions[notebook]):
                 print(f"{step}: already done", flush=True)
                 continue
-            run.update(
-                notebooks={name: done for name, done in run.record["notebooks"].items() if name != notebook.stem}
-            )
+            # The report gathers what the others wrote, so it is out of date once any of them runs.
+            kept = {name: done for name, done in run.record["notebooks"].items() if name not in (notebook.stem, REPORT)}
+            run.update(notebooks=kept, weights=settings.weights)
             parameters = settings.model_dump(mode="json", exclude_unset=True) | {"out": str(run.folder)}
             seconds = execute(notebook, run.folder / notebook.name, parameters, step)
             done = {notebook.stem: {"version": versions[notebook], "seconds": round(seconds, 1)}}
@@ -86,13 +85,14 @@ def run_series(given: Mapping[str, Any], only: str | None = None) -> Run:
     return run
 
 
-def _code_and_weights(weights: str) -> str:
-    """What a notebook's results depend on besides its cells, the data and the settings."""
-    code = [path.read_text(encoding="utf-8") for kind in ("*.py", "*.html") for path in sorted(PACKAGE.rglob(kind))]
+def _version(notebook: Path, weights: str) -> str:
+    """What a notebook's results depend on besides the run's data and settings."""
+    cells = ["".join(cell["source"]) for cell in _cells(notebook)]
+    if not any("settings.weights" in cell for cell in cells):
+        return digest(code_digest(), cells)
     kinds = ("*.h5", "*/*.safetensors") if Path(weights).is_absolute() else ()
-    return digest(
-        code, sorted((str(path), path.stat().st_mtime_ns) for kind in kinds for path in Path(weights).glob(kind))
-    )
+    stamps = sorted((str(path), path.stat().st_mtime_ns) for kind in kinds for path in Path(weights).glob(kind))
+    return digest(code_digest(), cells, weights, stamps)
 
 
 def _cells(notebook: Path) -> list[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from tbm_helpers.data.scales import SCALES, fits, guess
 from tbm_helpers.data.survey import Survey, survey_files
 from tbm_helpers.errors import InputError
 from tbm_helpers.learning.modalities import scan_features
-from tbm_helpers.learning.predictor import FILE, Predictor
+from tbm_helpers.learning.predictor import FILE, NOTICE, Predictor
 from tbm_helpers.morphometry.features import READERS
 from tbm_helpers.morphometry.registration.batch import make_maps
 from tbm_helpers.morphometry.registration.folder import MapFolder
@@ -25,7 +26,7 @@ from tbm_helpers.morphometry.registration.template import Template
 from tbm_helpers.reading import Reading
 from tbm_helpers.runs import Run
 
-NOTICE = "For research, not for diagnosis."
+LEAST_COVERAGE = 0.9  # of what the training maps fill
 KEY_REGIONS = ("hippocampus", "lateral_ventricle")
 
 
@@ -36,13 +37,19 @@ def predict_scans(
     reading, folder = reading or Reading(), _model_folder(Path(run))
     predictor, simulated = Predictor.load(folder), _sources(scans)
     surveys, problems = survey_files(list(simulated), reading.orientation, {})
-    trained_on = predictor.about["scale"]
+    trained_on, template_key = predictor.about["scale"], cache(_template_key)
     scales = {source: _scale(source, survey, reading, trained_on) for source, survey in surveys.items()}
     for source, survey in surveys.items():
+        templates = {template_key(folder / "template"), template_key(Path(source).parent / "reference")}
         if predictor.about["simulated"] and not (simulated[source] or _says_simulated(source)):
             problems.append(
                 f"{source}: not marked as simulated, but {run} learnt from simulated data, which says nothing about a "
                 "real brain. Train on real scans with `tbm run --data`."
+            )
+        elif scales[source] != "t1" and len(templates - {None}) > 1:
+            problems.append(
+                f"{source}: made on another template than the run's. Give its T1 scan, or make its map with "
+                f"`tbm jacobian --template {folder / 'template' / 'template.nii.gz'}`."
             )
         elif obstacle := _obstacle(survey, scales[source], predictor, folder, reading):
             problems.append(f"{source}: {obstacle}")
@@ -56,9 +63,7 @@ def predict_scans(
     t1, maps = ([source for source in scales if (scales[source] == "t1") == wanted] for wanted in (True, False))
     rows = dict(zip(maps, Parallel(READERS, require="sharedmem")(map(delayed(from_map), maps)), strict=True))
     rows |= _from_t1(t1, predictor, folder, reading, jobs) if t1 else {}
-    about = predictor.about
-    notice = " ".join([NOTICE, f"The model learnt from {about['origin']}.", about["performance"], *about["notes"]])
-    table = pd.DataFrame({"scan": source, "notice": notice, "failed": ""} | rows[source] for source in scales)
+    table = pd.DataFrame({"scan": source, "notice": NOTICE, "failed": ""} | rows[source] for source in scales)
     first = [name for name in table if name.startswith(("scan", "p_", "in_training", "unlike_", "failed", "notice"))]
     first.sort(key=lambda name: name in ("failed", "notice"))
     first += [name for name in table if name.startswith(KEY_REGIONS)]
@@ -82,10 +87,17 @@ def _sources(paths: Sequence[str | Path]) -> dict[str, bool]:
             if not (volumes := choose_volumes(layout.volumes)[0]):
                 raise InputError(f"{path}: no volumes in it. Give NIfTI, Analyze or MGZ files.")
             found |= dict.fromkeys(volumes.values(), layout.description.simulated)
+        elif names.role(path.name) in ("tissue", "companion", "rate"):
+            raise InputError(f"{path}: named as a mask, a warp or another kind of image. Give the map or the T1 scan.")
         else:
             described = path.with_name("cohort.json")
             found[str(path)] = described.is_file() and read_description(str(described)).simulated
     return found
+
+
+def _template_key(reference: Path) -> str | None:
+    """A study template keeps ICBM152's grid, so the grid doesn't show which one a map was made on."""
+    return Template.load(reference).key if (reference / "template.json").is_file() else None
 
 
 def _says_simulated(source: str) -> bool:
@@ -115,6 +127,9 @@ def _obstacle(survey: Survey, scale: str, predictor: Predictor, folder: Path, re
         )
     if not scale or not survey.coverage or not fits(survey, scale):
         return f"its values don't look like the run's {SCALES[trained_on]}. Check the file, or give its `-p scale`."
+    if survey.coverage < LEAST_COVERAGE * predictor.about["coverage"]:
+        share = survey.coverage / predictor.about["coverage"]
+        return f"it fills only {share:.0%} of the space that the run's maps do. Give a map of the whole of it."
     if (scale == "grey_matter") != (trained_on == "grey_matter"):
         return f"it holds {SCALES[scale]}, while the run learnt from {SCALES[trained_on]}. Use a run on such maps."
     if scale != trained_on and reading.scale == "auto":
@@ -168,4 +183,4 @@ def summary(table: pd.DataFrame) -> str:
             words.append(f"unlike the training data in its {row['unlike_training']}, so don't trust these")
         name = "".join(c if c.isprintable() else "?" for c in Path(row["scan"]).name)
         lines.append(f"{name}: {'not scored: ' + row['failed'] if row['failed'] else ', '.join(words)}")
-    return "\n".join([*lines, table.notice.iloc[0]])
+    return "\n".join([*lines, *table.notice[table.failed == ""].unique()])

@@ -98,8 +98,8 @@ class Settings(Machine, Training, Splitting, Slicing, Reading):
         return Reading(**self.part(Reading))
 
     def identity(self) -> dict[str, Any]:
-        """The settings that results depend on."""
-        return self.model_dump(mode="json", exclude=set(Machine.model_fields))
+        """The settings that make a run what it is. Pretrained weights only add models to one."""
+        return self.model_dump(mode="json", exclude={*Machine.model_fields, "weights"})
 
 
 PROFILES: dict[str, dict[str, Any]] = {

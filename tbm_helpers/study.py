@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from filelock import FileLock
 
-from tbm_helpers import __version__, paper
+from tbm_helpers import paper
 from tbm_helpers.data.cohort import Cohort
-from tbm_helpers.files import atomic, digest, read_own_table, write_table
+from tbm_helpers.files import atomic, code_digest, digest, read_own_table, write_table
 from tbm_helpers.learning import training
 from tbm_helpers.learning.devices import cluster
 from tbm_helpers.learning.metrics import score
@@ -128,7 +128,7 @@ class Study:
 
     def cache(self, name: str, *key: Any) -> Path:
         """A path for work that depends on the cohort and on `key`."""
-        return self.run.folder / "cache" / f"{name}-{digest(__version__, self.cohort.fingerprint, key)}"
+        return self.run.folder / "cache" / f"{name}-{digest(code_digest(), self.cohort.fingerprint, key)}"
 
     def path(self, name: str) -> Path:
         """Where an output goes. A notebook run by hand, which may have been edited, keeps its outputs in `lab`."""

@@ -54,6 +54,13 @@ class Atlas:
         rows = region_table().query("label == @label")
         return " ".join(f"{row.side} {row.region.replace('_', ' ')}" for row in rows.itertuples())
 
+    def volumes(self, within: np.ndarray | None = None) -> pd.Series:
+        """Each region's volume in mm³, both sides together."""
+        table, labels = region_table(), self.labels if within is None else self.labels[within]
+        counts = np.bincount(labels[labels > 0].astype(int), minlength=table.label.max() + 1)
+        voxel_mm3 = nib.affines.voxel_sizes(self.image.affine).prod()
+        return pd.Series(counts[table.label] * voxel_mm3, table.region).groupby("region").sum()
+
     def on(self, grid: Grid) -> "Atlas":
         return Atlas(resample(self.image, grid, order=0))
 

@@ -24,8 +24,9 @@ from tbm_helpers.morphometry.registration.template import Template
 
 FORMAT = 1
 FILE = "predictor.npz"
+NOTICE = "For research, not for diagnosis."
 SKETCH = 4000  # voxels kept of each training scan, to know it again
-SAME_PERSON = 0.75  # docs/predict.md gives the correlations of rescans and of strangers
+SAME_PERSON = 0.6  # docs/predict.md gives the correlations of rescans and of strangers
 
 
 def _fine_detail(rows: np.ndarray, summariser: Summariser) -> np.ndarray:
@@ -64,6 +65,7 @@ class Predictor:
         arrays |= {"controls": np.array([controls.mean(), controls.std()])}
         arrays |= {"atlas": cohort.atlas.labels} if cohort.atlas else {}
         about = {"format": FORMAT, "classes": classes, "scale": cohort.scale, "kind": cohort.kind}
+        about |= {"regions": list(controls), "coverage": cohort.statistics.coverage.quantile(0.1)}
         about |= {
             "simulated": cohort.simulated,
             "origin": cohort.origin,
@@ -128,11 +130,14 @@ class Predictor:
         traits = _traits(departure, detail)
         usual = pd.DataFrame(self.arrays["traits"], columns=traits.columns)
         likeness = self.arrays["sketches"].astype(np.float32) @ _sketch(detail)[0]
+        scored = name == "scans" or "scans_views" not in about
+        performance = about["performance"] if scored else "Its model of maps alone was not cross-validated."
+        row["notice"] = " ".join([NOTICE, f"The run learnt from {about['origin']}.", performance, *about["notes"]])
         row |= {"in_training": bool(likeness.max() > SAME_PERSON)}
         row |= {"unlike_training": outlying(traits, usual, np.array([0.01, 0.05, 0.05]))[0]}
 
-        mean, sd = self.arrays["controls"]
-        own = summariser.regions(volume, about["kind"] == "jacobian")
-        for n, region in enumerate(summariser.region_names):
-            row |= {f"{region}_percent": 100 * (own[n] / mean[n] - 1), f"{region}_z": (own[n] - mean[n]) / sd[n]}
+        own = pd.Series(summariser.regions(volume, about["kind"] == "jacobian"), summariser.region_names)
+        for region, mean, sd in zip(about["regions"], *self.arrays["controls"], strict=True):
+            value = own.get(region, np.nan)
+            row |= {f"{region}_percent": 100 * (value / mean - 1), f"{region}_z": (value - mean) / sd}
         return row

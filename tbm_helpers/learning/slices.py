@@ -10,6 +10,7 @@ from joblib import Parallel, cpu_count, delayed
 from PIL import Image
 
 from tbm_helpers import paper
+from tbm_helpers.data.atlas import cerebra
 from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.data.grid import AXES
 from tbm_helpers.errors import InputError
@@ -21,7 +22,6 @@ Cut = tuple[int, int]  # axis and index on the RAS grid
 
 # The fixed scale runs from a quarter of the template's volume (-1) to four times it (+1).
 LOG_RANGE = float(np.log(4))
-HIPPOCAMPI_MM3 = 9388  # both together, in CerebrA
 READERS = min(cpu_count(), 4)
 
 
@@ -159,7 +159,9 @@ def _span_hippocampus(cohort: Cohort, indices: np.ndarray) -> bool:
     if cohort.atlas is None:
         return False
     volumes = cohort.atlas.mask("hippocampus").sum(axis=(0, 1)) * cohort.grid.voxel_mm.prod()
-    return bool(volumes[indices].any() and volumes[indices[0] : indices[-1] + 1].sum() > HIPPOCAMPI_MM3 / 2)
+    return bool(
+        volumes[indices].any() and volumes[indices[0] : indices[-1] + 1].sum() > cerebra().volumes().hippocampus / 2
+    )
 
 
 def slice_table(cohort: Cohort, recipe: Recipe) -> pd.DataFrame:

@@ -12,12 +12,13 @@ from nibabel.affines import from_matvec
 from scipy import sparse
 
 from tbm_helpers import files
-from tbm_helpers.data.atlas import Atlas, region_table
+from tbm_helpers.data.atlas import Atlas, cerebra, region_table
 from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.errors import InputError
 
 READERS = 4  # threads; each holds one volume
+LEAST_SHARE = 0.4  # of a region's volume in CerebrA: about half of it in an ordinary head, which is smaller
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +66,9 @@ class Summariser:
         if not voxel_mm > 0:
             raise InputError(f"Cannot average the maps into voxels of {voxel_mm} mm. Choose a size above 0.")
         self.grid, self.mask, self._to_blocks = _blocks(grid, brain, voxel_mm)
-        names, region_of = _atlas_regions(atlas, brain) if atlas else _grid_regions(brain)
+        found = _atlas_regions(atlas, brain) if atlas else None
+        self.from_atlas = found is not None
+        names, region_of = found or _grid_regions(brain)
         present = np.unique(region_of[region_of >= 0])
         self.region_names: list[str] = names[present].tolist()
         self._brain, self._to_regions = brain, _averager(region_of, present)
@@ -90,7 +93,7 @@ def gather_voxels(cohort: Cohort, voxel_mm: float = 4.0) -> Voxels:
 
     means = Parallel(READERS, require="sharedmem")(delayed(summarise)(row) for row in range(len(values)))
     regions = pd.DataFrame(means, columns=summariser.region_names)
-    return Voxels(values, summariser.grid, summariser.mask, regions, cohort.atlas is not None, jacobians)
+    return Voxels(values, summariser.grid, summariser.mask, regions, summariser.from_atlas, jacobians)
 
 
 def _averager(bins: np.ndarray, kept: np.ndarray) -> sparse.csr_array:
@@ -111,11 +114,14 @@ def _blocks(fine: Grid, brain: np.ndarray, voxel_mm: float) -> tuple[Grid, np.nd
     return grid, kept.reshape(grid.shape), _averager(block_of, np.flatnonzero(kept))
 
 
-def _atlas_regions(atlas: Atlas, brain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Region names, and each brain voxel's place among them (-1 for none)."""
-    table = region_table()
+def _atlas_regions(atlas: Atlas, brain: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Region names, and each brain voxel's place among them (-1 for none). A slab's sliver of a region is not it."""
+    table, shares = region_table(), atlas.volumes(brain) / cerebra().volumes()
+    table = table[table.region.map(shares) > LEAST_SHARE]
+    if table.empty:
+        return None
     names, places = np.unique(table.region.to_numpy(str), return_inverse=True)
-    lookup = np.full(table.label.max() + 1, -1)
+    lookup = np.full(region_table().label.max() + 1, -1)
     lookup[table.label] = places
     return names, lookup[atlas.labels[brain].astype(int)]
 

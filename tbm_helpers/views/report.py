@@ -55,6 +55,13 @@ SECTIONS = [
 ]
 
 
+def finished(folders: Sequence[Path]) -> list[str]:
+    """The numbers of the notebooks that have left something for the report."""
+    return [
+        n for _, n, captions in SECTIONS if any((folder / name).exists() for folder in folders for name in captions)
+    ]
+
+
 def write_report(
     path: Path, cohort: Cohort, lead: str, tables: Mapping[str, pd.DataFrame], methods: str, folders: Sequence[Path]
 ) -> list[str]:

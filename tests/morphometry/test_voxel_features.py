@@ -6,7 +6,7 @@ from nibabel.affines import apply_affine, from_matvec
 
 from tbm_helpers.data.loading import load_cohort
 from tbm_helpers.errors import InputError
-from tbm_helpers.morphometry.features import Voxels, gather_voxels
+from tbm_helpers.morphometry.features import Summariser, Voxels, gather_voxels
 from tbm_helpers.morphometry.simulation import simulate_cohort
 
 SLOPE = np.array([0.004, -0.002, 0.006])
@@ -69,3 +69,10 @@ def test_saved_voxels_load_unchanged(simulated, tmp_path):
 def test_a_voxel_size_of_zero_is_refused(ramps):
     with pytest.raises(InputError, match="above 0"):
         gather_voxels(ramps, 0)
+
+
+def test_a_slab_does_not_report_a_region_from_its_sliver(simulated):
+    slab = simulated.mask & (simulated.grid.positions_mm(2) >= -6)
+    assert (slab & simulated.atlas.mask("hippocampus")).any()
+    names = Summariser(simulated.grid, slab, simulated.atlas).region_names
+    assert "lateral_ventricle" in names and "hippocampus" not in names

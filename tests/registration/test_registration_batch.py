@@ -93,8 +93,8 @@ def test_scans_are_added_or_else_set_aside_and_nothing_is_lost(root):
     (root / "maps/participants.tsv").write_text("my edits")
     assert set(run(root, "001", add=True)[0].index) == {"001", "002", "003"}
     assert run(root, "001")[0].index.tolist() == ["001"]
-    assert (root / "maps/derived/earlier/002_jacobian.nii.gz").exists()
-    assert (root / "maps/derived/earlier/participants.tsv").read_text() == "my edits"
+    assert (root / "maps/derived/earlier/1_002_jacobian.nii.gz").exists()
+    assert (root / "maps/derived/earlier/1_participants.tsv").read_text() == "my edits"
 
 
 def test_a_finished_folder_as_template_gives_the_same_map_whatever_the_axis_order(root):
@@ -173,3 +173,20 @@ def test_a_task_that_raises_or_kills_its_process_stops_no_other():
     results = dict(each(work, {"killed": (-1,), "raises": (0,), "a": (3,), "b": (4,)}, jobs=2))
     assert (results["a"], results["b"]) == (4, 3)
     assert isinstance(results["killed"], Failure) and "ZeroDivisionError" in results["raises"].reason
+
+
+def test_adding_scans_keeps_typed_labels_and_never_replaces_a_namesake(tmp_path):
+    for seed, name in enumerate(("anna/T1.nii", "ben/T1.nii", "carl.nii")):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        simulate_scan("CN", seed, 4).t1.to_filename(tmp_path / name)
+
+    def add(*names):
+        make_maps(scans_from_paths(tmp_path / name for name in names), tmp_path / "maps", mni_template(4), add=True)
+
+    add("anna/T1.nii")
+    (tmp_path / "maps/participants.tsv").write_text("participant_id\tdiagnosis\tscan\n007\tAD\tT1\n")
+    with pytest.raises(InputError, match="already has a scan called T1"):
+        add("ben/T1.nii")
+    for names in (["carl.nii"], ["carl.nii", "anna/T1.nii"]):
+        add(*names)
+        assert "007\tAD" in (tmp_path / "maps/participants.tsv").read_text()

@@ -87,3 +87,21 @@ def test_heavy_libraries_load_only_when_used(module, heavy):
     subprocess.run(
         [sys.executable, "-c", f"import sys, tbm_helpers.{module}; assert {heavy!r} not in sys.modules"], check=True
     )
+
+
+def test_the_report_follows_any_notebook_that_ran_and_weights_rerun_only_their_own(monkeypatch, tmp_path):
+    ran = []
+
+    def execute(notebook, target, parameters, step):
+        target.touch()
+        ran.append(notebook.name[:2])
+        return 0
+
+    monkeypatch.setattr("tbm_helpers.pipeline.execute", execute)
+    monkeypatch.setattr("tbm_helpers.pipeline.count_gpus_apart", lambda: 0)
+    command = ["run", "--out", "run", "-p", "subjects", "15", "-p", "voxel_mm", "6"]
+    assert main(command) == 0
+    ran.clear()
+    assert main([*command, "-p", "weights", "hub", "--only", "09,10,11"]) == 0
+    assert main([*command, "-p", "weights", "hub"]) == 0
+    assert ran == ["10", "12"]

@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import nibabel as nib
 import numpy as np
@@ -84,6 +85,7 @@ def test_a_training_scan_is_known_however_it_is_stored_and_a_strange_one_is_mark
         ({"change": np.log}, "on another scale"),
         ({"change": lambda values: 1000 * values}, "on another scale"),
         ({"change": np.ones_like}, "don't look like"),
+        ({"change": lambda values: np.where(np.arange(values.shape[2]) < 20, np.nan, values)}, "fills only"),
         ({"simulated": False}, "learnt from simulated data"),
     ],
 )
@@ -130,5 +132,14 @@ def test_t1_scans_go_through_the_runs_own_template(run, tmp_path):
     table = predict_scans(own, [known, new, tmp_path / "moved/p1_T1w_jacobian.nii.gz"])
     assert table.in_training.tolist() == [True, False, True]
     assert table.hippocampus_z[0] == pytest.approx(table.hippocampus_z[2], abs=1e-3)
+    assert "not cross-validated" in table.notice[2] and "not cross-validated" not in table.notice[0]
+    other = replace(
+        mni_template(4), t1=nib.Nifti1Image(mni_template(4).t1.get_fdata() ** 1.1, mni_template(4).t1.affine)
+    )
+    make_maps(scans_from_paths([new]), tmp_path / "other", other)
+    with pytest.raises(InputError, match="another template"):
+        predict_scans(own, [tmp_path / "other"])
+    with pytest.raises(InputError, match="another kind of image"):
+        predict_scans(own, [tmp_path / "moved/derived/p1_T1w_dbm.nii.gz"])
     with pytest.raises(InputError, match="made elsewhere"):
         predict_scans(run, [new])

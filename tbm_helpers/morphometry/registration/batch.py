@@ -46,6 +46,8 @@ def make_maps(
     folder.claim()
     with FileLock(folder.state / "lock"):
         records = _identify(scans, folder.records(), orientation)
+        if add:
+            _join(folder, records)
         keys = [records[scan].get("key") for scan in scans.scan]
         readable = scans.reindex(columns=[*PERSON, "path"]).assign(key=keys).dropna(subset="key")
         if readable.empty:
@@ -93,11 +95,27 @@ def _identify(scans: pd.DataFrame, earlier: dict[str, Record], orientation: str)
                 key = files.digest(hash_stored(read_stored(header), header), header.affine.tolist())
         except InputError as error:
             return {"qc": {"reason": str(error)}}
-        return {"stamp": stamp, "key": key, "unoriented": not header.oriented}
+        return {"stamp": stamp, "key": key, "path": path, "unoriented": not header.oriented}
 
     contents = Parallel(4, require="sharedmem")(delayed(content)(row.scan, str(row.path)) for row in scans.itertuples())
     people = json.loads(scans.reindex(columns=PERSON).to_json(orient="records"))
     return {person["scan"]: found | {"person": person} for person, found in zip(people, contents, strict=True)}
+
+
+def _join(folder: MapFolder, wanted: dict[str, Record]) -> None:
+    """Before adding to a folder: keep the labels that it has, and let no scan take another's name."""
+    earlier, people = folder.records(), folder.people()
+    for scan, record in earlier.items():
+        new = wanted.get(scan, {})
+        if "key" in new and new["key"] != record["key"] and new["path"] != record["path"]:
+            raise InputError(
+                f"{new['path']}: {folder.root} already has a scan called {scan}, from {record['path']}. "
+                "Rename this one, give both in one command, or choose another --out."
+            )
+        if (person := record["person"] | people.get(scan, {})) != record["person"]:
+            folder.remember(scan, record | {"person": person})
+        if new and not new["person"]["diagnosis"]:
+            new["person"] = person
 
 
 def _resume(folder: MapFolder, wanted: dict[str, Record], template: str, add: bool) -> dict[str, Record]:

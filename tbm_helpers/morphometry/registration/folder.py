@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import pandas as pd
 
 from tbm_helpers import files
 from tbm_helpers.data.headers import READABLE
+from tbm_helpers.data.tables import read_table
 from tbm_helpers.errors import InputError
 from tbm_helpers.morphometry.registration import quality
 from tbm_helpers.morphometry.registration.chain import Registered
@@ -56,6 +58,15 @@ class MapFolder:
     def records(self) -> dict[str, Record]:
         return {path.stem: files.read_json(path) for path in sorted(self.state.glob("scans/*.json"))}
 
+    def people(self) -> dict[str, Record]:
+        """Who each scan is, by the label table as it stands, which the user may have filled in."""
+        if not (path := self.root / "participants.tsv").exists():
+            return {}
+        table = read_table(path, lambda cells: len(set(PERSON) & set(cells)))
+        columns = {name: table.column(n) for n, name in enumerate(table.header) if name in PERSON}
+        rows = (dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True))
+        return {row["scan"]: {name: cell or None for name, cell in row.items()} for row in rows if "scan" in row}
+
     def remember(self, scan: str, record: Record) -> None:
         files.write_json(self.state / "scans" / f"{scan}.json", record)
 
@@ -85,7 +96,7 @@ class MapFolder:
     def _set_aside(self, path: Path) -> None:
         if path.exists():
             (earlier := self.root / "derived" / "earlier").mkdir(parents=True, exist_ok=True)
-            path.replace(earlier / path.name)
+            path.replace(next(spare for n in count(1) if not (spare := earlier / f"{n}_{path.name}").exists()))
 
     def install(self, template: Path) -> None:
         for source in template.iterdir():
