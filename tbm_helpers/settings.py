@@ -47,7 +47,7 @@ class Splitting(Parameters):
 
 
 class Training(Parameters):
-    epochs: int = Field(8, ge=1, le=10_000, description="Epochs; the best in balanced accuracy on validation is kept")
+    epochs: int = Field(8, ge=1, le=10_000, description="Epochs; the one that does best on validation is kept")
     batch_size: int = Field(32, ge=2, le=4096, description="Images in a step")
     optimizer: Literal["adam", "sgd"] = Field("adam", description="Adam, or SGD with momentum 0.9")
     learning_rate: float = Field(1e-4, gt=0, le=1, description="Peak rate; it falls to zero along a cosine")

@@ -14,16 +14,17 @@ from tbm_helpers.learning.classifier import as_input, predict
 from tbm_helpers.settings import Training
 
 Examples = tuple[np.ndarray, np.ndarray]  # pixels and class numbers
-HISTORY = ["epoch", "loss", "accuracy", "validation_loss", "validation_accuracy", "validation_balanced", "seconds"]
+HISTORY = ["epoch", "loss", "accuracy", "validation_loss", "validation_accuracy", "validation_merit", "seconds"]
 WARM_UP = 0.1  # share of the steps over which the rate climbs
 
 
 def train(
     network: Any, train: Examples, validation: Examples, plan: Training, seed: int, checkpoint: Path
 ) -> pd.DataFrame:
-    """Train `network`, leave it at the last epoch with the best balanced accuracy on validation, and return the curves.
+    """Train `network`, leave it at the last epoch with the best `validation_merit`, and return the learning curves.
 
-    The lowest validation loss would be no guide: it favours a first epoch that has learnt nothing and says so.
+    Merit is the mean of accuracy and balanced accuracy. Accuracy alone favours always naming the largest group, and
+    balanced accuracy alone, like the loss, favours a first epoch that has learnt nothing.
     The whole state goes to `checkpoint` after each epoch, so a stopped fit ends exactly as an unbroken one would.
     """
     pixels, labels = train
@@ -40,12 +41,12 @@ def train(
             network.reset_metrics()
             batch = as_input(pixels[rows], network.input_shape[-1])
             scores.append(network.train_on_batch(batch, labels[rows], weights[labels[rows]]))
-        loss, accuracy, balanced = _validate(network, validation, weights)
+        loss, accuracy, merit = _validate(network, validation, weights)
         if not np.isfinite(loss):
             raise InputError(f"Training diverged in epoch {epoch + 1}. Lower learning_rate from {plan.learning_rate}.")
-        if all(balanced >= past[HISTORY.index("validation_balanced")] for past in history):
+        if all(merit >= past[HISTORY.index("validation_merit")] for past in history):
             best = network.get_weights()
-        history.append([epoch + 1, *np.mean(scores, axis=0), loss, accuracy, balanced, time.perf_counter() - started])
+        history.append([epoch + 1, *np.mean(scores, axis=0), loss, accuracy, merit, time.perf_counter() - started])
         if epoch + 1 < plan.epochs:
             _save(network, checkpoint, history, best)
     network.set_weights(best)
@@ -68,7 +69,7 @@ def _validate(network: Any, validation: Examples, weights: np.ndarray) -> tuple[
     surprise = -np.log(np.maximum(answers[np.arange(len(labels)), labels], 1e-7))
     right = answers.argmax(axis=1) == labels
     balanced = np.mean([right[labels == label].mean() for label in np.unique(labels)])
-    return float(np.average(surprise, weights=weights[labels])), float(right.mean()), float(balanced)
+    return float(np.average(surprise, weights=weights[labels])), float(right.mean()), float(right.mean() + balanced) / 2
 
 
 def _state(network: Any) -> list[Any]:

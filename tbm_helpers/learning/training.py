@@ -1,5 +1,6 @@
 """Fitting networks on splits: side by side, and never twice for the same data and settings."""
 
+import gc
 import hashlib
 import os
 import re
@@ -131,6 +132,7 @@ def _work(lane: Sequence[Fit], settings: Settings, number: int) -> None:
         with FileLock(each.folder / ".lock"), keras.device(device):
             if not (each.folder / "history.csv").exists():
                 _fit_one(each.task, settings, each.folder, dtype_policy(settings.precision, device))
+                gc.collect()  # a Keras model is full of cycles, and holds its optimiser's memory until then
 
 
 def _fit_one(task: Task, settings: Settings, folder: Path, policy: str) -> None:

@@ -52,8 +52,8 @@ def methods(
         f"{scale} and resized to {settings.image_size} × {settings.image_size} × {settings.channels}.",
         f"Models 1 to 3 were trained from random weights for {settings.epochs} epochs with {optimizer} (peak rate "
         f"{settings.learning_rate:g}, cosine decay, batches of {settings.batch_size}"
-        f"{', groups weighed equally' * settings.class_weights}), keeping the epoch with the best balanced accuracy "
-        f"on a validation set of {settings.validation_fraction:.0%} of those not tested.",
+        f"{', groups weighed equally' * settings.class_weights}), keeping the epoch with the best mean of accuracy "
+        f"and balanced accuracy on a validation set of {settings.validation_fraction:.0%} of those not tested.",
         f"Results come from {protocol}, by person, stratified by diagnosis and balanced for age and sex where known "
         f"(seed {settings.seed}). One split by slice, in which a person can be on both sides, is shown for comparison.",
         f"Intervals are 95% Bayesian bootstrap intervals over people ({settings.bootstraps} resamples).",

@@ -31,7 +31,7 @@ def plot_learning(fits: Sequence[Fit], origin: str) -> Figure:
     grid = figure.subplots(2, len(units), sharex=True, sharey="row", squeeze=False)
     for fit in fits:
         unit, curves = fit.task.split.unit, fit.history
-        kept = curves.validation_balanced[::-1].idxmax()
+        kept = curves.validation_merit[::-1].idxmax()
         for axes, name in zip(grid[:, units.index(unit)], ("loss", "accuracy"), strict=True):
             axes.plot(curves.epoch, curves[name], ".--", color="0.5", markersize=3, label="training")
             axes.plot(curves.epoch, curves[f"validation_{name}"], color=SPLIT_COLOURS[unit], label="validation")

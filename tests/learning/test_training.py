@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
 from tbm_helpers.errors import InputError
 from tbm_helpers.learning import epochs
@@ -61,8 +61,9 @@ def test_the_epoch_that_is_best_on_validation_is_kept(task, fitted):
     classifier, rows, history = fitted.classifier(), task.split.validation, fitted.history
     truth = [classifier.classes.index(name) for name in task.slices.table.diagnosis[rows]]
     answers = classifier.predict(task.slices.pixels[rows])
-    best = history[history.validation_balanced == history.validation_balanced.max()].iloc[-1]
-    assert balanced_accuracy_score(truth, answers.argmax(axis=1)) == pytest.approx(best.validation_balanced)
+    best = history[history.validation_merit == history.validation_merit.max()].iloc[-1]
+    merit = np.mean([metric(truth, answers.argmax(axis=1)) for metric in (accuracy_score, balanced_accuracy_score)])
+    assert merit == pytest.approx(best.validation_merit)
     assert -np.log(answers[np.arange(len(rows)), truth].clip(1e-7)).mean() == pytest.approx(
         best.validation_loss, rel=1e-3
     )
