@@ -15,7 +15,6 @@ ENVIRONMENT = {
     "TF_ENABLE_ONEDNN_OPTS": "1",  # off by default on AMD processors, where it is the faster choice too
     "TF_CPP_MIN_LOG_LEVEL": "3",
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
-    "MALLOC_ARENA_MAX": "1",  # for the workers: with an arena for each thread, glibc holds on to freed tensors
 }
 # Each worker holds its own TensorFlow, about 1 GB.
 MOST_CPU_WORKERS = 4
