@@ -23,9 +23,10 @@ def _given(arguments: Namespace, *skip: str) -> dict[str, Any]:
 
 def run(arguments: Namespace) -> None:
     from tbm_helpers.pipeline import run_series
-    from tbm_helpers.views.scores import headline
 
     folder = run_series(_given(arguments), arguments.only).folder
+    from tbm_helpers.views.scores import headline  # only now, so that bad input is refused without loading it
+
     if (folder / "results.csv").exists() and len(table := headline(results := read_own_table(folder / "results.csv"))):
         print(
             f"\nAccuracy per slice with 95% intervals, on {results.data.iloc[0]}. The split by subject is the result.\n"
