@@ -25,6 +25,13 @@ def region_table() -> pd.DataFrame:
     return sides.melt("region", ["left", "right"], "side", "label").sort_values("label", ignore_index=True)
 
 
+def region_totals(labels: np.ndarray, weights: np.ndarray | None = None) -> pd.Series:
+    """Each region's count of voxels, or its sum of `weights`, both sides together."""
+    table, named = region_table(), labels > 0
+    totals = np.bincount(labels[named].astype(int), None if weights is None else weights[named], table.label.max() + 1)
+    return pd.Series(totals[table.label], table.region).groupby("region").sum()
+
+
 def resample(image: Nifti1Image, grid: Grid, order: int = 1) -> Nifti1Image:
     """`image` on `grid`, by world coordinates; order 0 keeps labels whole."""
     values = np.asarray(image.dataobj, dtype=np.float32 if order else None)
@@ -56,10 +63,8 @@ class Atlas:
 
     def volumes(self, within: np.ndarray | None = None) -> pd.Series:
         """Each region's volume in mm³, both sides together."""
-        table, labels = region_table(), self.labels if within is None else self.labels[within]
-        counts = np.bincount(labels[labels > 0].astype(int), minlength=table.label.max() + 1)
-        voxel_mm3 = nib.affines.voxel_sizes(self.image.affine).prod()
-        return pd.Series(counts[table.label] * voxel_mm3, table.region).groupby("region").sum()
+        labels = self.labels if within is None else self.labels[within]
+        return region_totals(labels) * nib.affines.voxel_sizes(self.image.affine).prod()
 
     def on(self, grid: Grid) -> "Atlas":
         return Atlas(resample(self.image, grid, order=0))

@@ -29,9 +29,9 @@ SKETCH = 4000  # voxels kept of each training scan, to know it again
 SAME_PERSON = 0.6  # docs/predict.md gives the correlations of rescans and of strangers
 
 
-def _fine_detail(rows: np.ndarray, summariser: Summariser) -> np.ndarray:
+def _fine_detail(rows: np.ndarray, mask: np.ndarray, voxel_mm: np.ndarray) -> np.ndarray:
     """What smoothing takes away. It tells people apart, where large ventricles would make strangers look alike."""
-    return rows - View("tbm", 16, False).of(rows, summariser.mask, summariser.grid.voxel_mm)
+    return rows - View("tbm", 16, False).of(rows, mask, voxel_mm)
 
 
 def _sketch(detail: np.ndarray) -> np.ndarray:
@@ -54,11 +54,11 @@ class Predictor:
         cls, cohort: Cohort, voxels: Voxels, views: Mapping[View, np.ndarray], seed: int, performance: str
     ) -> "Predictor":
         """Fit on the whole cohort. With measures that need a T1 scan, a second model serves for maps alone."""
-        classes, summariser = classes_of(cohort.scans), Summariser(cohort.grid, cohort.mask, cohort.atlas)
+        classes = classes_of(cohort.scans)
         average = voxels.values.mean(axis=0)
         # A training scan is part of the mean, which draws it nearer than a new one would be.
         departures = (voxels.values - average) * len(voxels.values) / (len(voxels.values) - 1)
-        detail = _fine_detail(departures, summariser)
+        detail = _fine_detail(departures, voxels.mask, voxels.grid.voxel_mm)
         controls = voxels.regions.loc[cohort.people.index[cohort.people.diagnosis == classes[0]]]
         arrays = {"affine": cohort.grid.affine, "brain": cohort.mask, "average": average}
         arrays |= {"sketches": _sketch(detail).astype(np.float16), "traits": _traits(departures, detail).to_numpy()}
@@ -126,7 +126,7 @@ class Predictor:
         }
 
         departure = measures["tbm"][None] - self.arrays["average"]
-        detail = _fine_detail(departure, summariser)
+        detail = _fine_detail(departure, summariser.mask, summariser.grid.voxel_mm)
         traits = _traits(departure, detail)
         usual = pd.DataFrame(self.arrays["traits"], columns=traits.columns)
         likeness = self.arrays["sketches"].astype(np.float32) @ _sketch(detail)[0]

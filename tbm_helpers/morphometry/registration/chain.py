@@ -7,7 +7,7 @@ import pandas as pd
 from nibabel import Nifti1Image
 from scipy import ndimage
 
-from tbm_helpers.data.atlas import cerebra, region_table
+from tbm_helpers.data.atlas import cerebra, region_totals
 from tbm_helpers.morphometry.registration import engine
 from tbm_helpers.morphometry.registration.alignment import Aligned, align
 from tbm_helpers.morphometry.registration.fields import (
@@ -58,19 +58,12 @@ class Registered:
 
         `covered` is the share of the region that the maps' planes hold. Regions under half covered are left out.
         """
-        table, grid, whole = region_table(), self.template.grid, cerebra()
+        grid, whole = self.template.grid, cerebra()
         heights = np.arange(whole.image.shape[2]) * whole.image.affine[2, 2] + whole.image.affine[2, 3]
         low, high = grid.positions_mm(2)[[0, -1]] + np.array([-0.5, 0.5]) * grid.voxel_mm[2]
         planes = (heights >= low) & (heights < high) if self.template.is_slab else slice(None)
-
-        def by_region(labels: np.ndarray, weights: np.ndarray | None = None) -> pd.Series:
-            totals = np.bincount(
-                labels[labels > 0], None if weights is None else weights[labels > 0], table.label.max() + 1
-            )
-            return pd.Series(totals[table.label], table.region).groupby("region").sum()
-
-        volume = by_region(self.template.atlas.labels, self.jacobian) * grid.voxel_mm.prod() * self.aligned.scale
-        covered = by_region(whole.labels[:, :, planes]) / by_region(whole.labels)
+        volume = region_totals(self.template.atlas.labels, self.jacobian) * grid.voxel_mm.prod() * self.aligned.scale
+        covered = region_totals(whole.labels[:, :, planes]) / region_totals(whole.labels)
         return pd.DataFrame({"volume_mm3": volume.round(1), "covered": covered.round(2)})[covered >= 0.5].reset_index()
 
 
