@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +10,18 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 from tbm_helpers.data import checks, names
-from tbm_helpers.data.headers import inflated, parts
 from tbm_helpers.data.layouts import choose_volumes, find_layout, read_description
 from tbm_helpers.data.loading import read_map
 from tbm_helpers.data.scales import SCALES, fits, guess
 from tbm_helpers.data.survey import Survey, survey_files
 from tbm_helpers.errors import InputError
+from tbm_helpers.files import read_json
 from tbm_helpers.learning.modalities import scan_features
 from tbm_helpers.learning.predictor import FILE, NOTICE, Predictor
 from tbm_helpers.morphometry.features import READERS
 from tbm_helpers.morphometry.registration.batch import make_maps
 from tbm_helpers.morphometry.registration.folder import MapFolder
-from tbm_helpers.morphometry.registration.template import Template
+from tbm_helpers.morphometry.registration.template import RECIPE, Template
 from tbm_helpers.reading import Reading
 from tbm_helpers.runs import Run
 
@@ -37,19 +36,13 @@ def predict_scans(
     reading, folder = reading or Reading(), _model_folder(Path(run))
     predictor, simulated = Predictor.load(folder), _sources(scans)
     surveys, problems = survey_files(list(simulated), reading.orientation, {})
-    trained_on, template_key = predictor.about["scale"], cache(_template_key)
+    trained_on = predictor.about["scale"]
     scales = {source: _scale(source, survey, reading, trained_on) for source, survey in surveys.items()}
     for source, survey in surveys.items():
-        templates = {template_key(folder / "template"), template_key(Path(source).parent / "reference")}
-        if predictor.about["simulated"] and not (simulated[source] or _says_simulated(source)):
+        if predictor.about["simulated"] and not (simulated[source] or survey.simulated):
             problems.append(
                 f"{source}: not marked as simulated, but {run} learnt from simulated data, which says nothing about a "
                 "real brain. Train on real scans with `tbm run --data`."
-            )
-        elif scales[source] != "t1" and len(templates - {None}) > 1:
-            problems.append(
-                f"{source}: made on another template than the run's. Give its T1 scan, or make its map with "
-                f"`tbm jacobian --template {folder / 'template' / 'template.nii.gz'}`."
             )
         elif obstacle := _obstacle(survey, scales[source], predictor, folder, reading):
             problems.append(f"{source}: {obstacle}")
@@ -95,16 +88,6 @@ def _sources(paths: Sequence[str | Path]) -> dict[str, bool]:
     return found
 
 
-def _template_key(reference: Path) -> str | None:
-    """A study template keeps ICBM152's grid, so the grid doesn't show which one a map was made on."""
-    return Template.load(reference).key if (reference / "template.json").is_file() else None
-
-
-def _says_simulated(source: str) -> bool:
-    with inflated(parts(source)["hdr"]) as stream:
-        return stream.read(228)[148:].startswith(b"simulated")  # NIfTI-1's `descrip`
-
-
 def _scale(source: str, survey: Survey, reading: Reading, trained_on: str) -> str:
     if reading.scale != "auto":
         return reading.scale
@@ -113,8 +96,12 @@ def _scale(source: str, survey: Survey, reading: Reading, trained_on: str) -> st
 
 def _obstacle(survey: Survey, scale: str, predictor: Predictor, folder: Path, reading: Reading) -> str | None:
     trained_on = predictor.about["scale"]
+    other_template = survey.template != predictor.about.get("template")
+    registers = (described := folder / "template" / "template.json").exists()
+    if registers and (scale == "t1" or other_template) and read_json(described)["recipe"] != RECIPE:
+        return "this run's maps come from a version that registers differently. Train again on the run's T1 scans."
     if scale == "t1":
-        if (folder / "template").exists():
+        if registers:
             return None
         return (
             "a T1 scan, but this run learnt from maps that were made elsewhere, and ours would not match them. "
@@ -125,6 +112,9 @@ def _obstacle(survey: Survey, scale: str, predictor: Predictor, folder: Path, re
             f"on another grid ({checks.describe_grid(grid)}) or in another place than the run's maps "
             f"({checks.describe_grid(predictor.grid)}). Make it on the run's template."
         )
+    if other_template:
+        own = f"Give its T1 scan, or its map from `tbm jacobian --template {described.with_name('template.nii.gz')}`."
+        return "not marked with the same template as the run's maps. " + (own if registers else "Make it as they were.")
     if not scale or not survey.coverage or not fits(survey, scale):
         return f"its values don't look like the run's {SCALES[trained_on]}. Check the file, or give its `-p scale`."
     if survey.coverage < LEAST_COVERAGE * predictor.about["coverage"]:

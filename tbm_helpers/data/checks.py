@@ -56,6 +56,18 @@ def shared_grid(surveys: Mapping[str, Survey]) -> tuple[Grid, list[str]]:
     return grid, problems
 
 
+def mixed_templates(surveys: Mapping[str, Survey]) -> list[str]:
+    """A study template keeps ICBM152's grid, so only the mark in a map's header shows which one it was made on."""
+    usual = Counter(survey.template for survey in surveys.values()).most_common(1)[0][0]
+    example = next(source for source, survey in surveys.items() if survey.template == usual)
+    return [
+        f"{source}: not marked with the same template as {example}, and a classifier could mistake the difference for "
+        "disease. Give all the T1 scans to one `tbm jacobian` command, and use its maps as it writes them."
+        for source, survey in surveys.items()
+        if survey.template != usual
+    ]
+
+
 def mixed_orientation(surveys: Mapping[str, Survey]) -> list[str]:
     silent = [source for source, survey in surveys.items() if not survey.oriented]
     return [

@@ -40,8 +40,10 @@ class Grid:
         image.header.set_xyzt_units("mm")
         return image
 
-    def save(self, path: Path, values: np.ndarray, description: str = "") -> None:
+    def save(self, path: Path, values: np.ndarray, description: str = "", step: float | None = None) -> None:
+        """With `step`, `values` are whole numbers that count steps of that size."""
         image = self.image(values)
+        image.header.set_slope_inter(step, None if step is None else 0)
         image.header["descrip"] = description.encode()
         with atomic(path) as partial:
             image.to_filename(partial)

@@ -40,6 +40,7 @@ class Header:
     affine: np.ndarray  # of the stored axes
     oriented: bool  # False where the file does not say, and Analyze's convention (LAS) is assumed
     claims_mni: bool
+    description: str = ""  # the free text of NIfTI and Analyze
 
     @property
     def to_ras(self) -> np.ndarray:
@@ -133,7 +134,10 @@ def _describe(source: Source, header: Any, files: dict[str, str], orientation: s
         affine, claims_mni = _centred(shape, voxel_sizes(affine), orientation), False
     slope, intercept = header.get_slope_inter()
     oriented = oriented or orientation.isupper()
-    return Header(files["img"], shape, dtype, offset, slope or 1.0, intercept or 0.0, affine, oriented, claims_mni)
+    text = "" if isinstance(header, MGHHeader) else header["descrip"].item().decode(errors="replace")
+    return Header(
+        files["img"], shape, dtype, offset, slope or 1.0, intercept or 0.0, affine, oriented, claims_mni, text
+    )
 
 
 def _three_axes(source: Source, header: Any) -> tuple[int, int, int]:

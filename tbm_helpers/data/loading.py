@@ -139,7 +139,7 @@ def _without_copies(matches: list[Match], surveys: Mapping[str, Survey], finding
 
 def _grid(layout: Layout, reading: Reading, surveys: Mapping[str, Survey], findings: Findings) -> Grid:
     grid, problems = checks.shared_grid(surveys)
-    findings.problems += checks.mixed_orientation(surveys) or problems
+    findings.problems += checks.mixed_orientation(surveys) or problems or checks.mixed_templates(surveys)
     space = layout.description.space if reading.space == "auto" else reading.space
     return replace(grid, space=checks.infer_space(grid, surveys) if space == "auto" else space)
 

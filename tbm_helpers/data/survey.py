@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -20,9 +21,11 @@ from tbm_helpers.errors import InputError
 
 Memo = dict[str, Any]
 # Raise it when `Survey` changes, so that stored memos are not believed.
-_VERSION = 1
+_VERSION = 2
 _SAMPLED_VOXELS = 100_000
 _THREADS = 4
+# What our own files' headers say: a mark that goes wherever the file is copied.
+SIMULATED, ON_TEMPLATE = "simulated", "tbm template "
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Survey:
     axes: str  # where the stored axes point, such as "LAS"
     oriented: bool
     claims_mni: bool
+    simulated: bool
+    template: str | None  # the key of the template that `tbm jacobian` made it on
     background: float | None  # the constant that fills the space around the brain
     coverage: float  # the share of the grid that is not background
     percentiles: list[float]  # 1, 25, 50, 75 and 99, inside the brain
@@ -62,6 +67,8 @@ def describe(header: Header, stored: np.ndarray) -> Survey:
         axes="".join(nib.aff2axcodes(header.affine)),
         oriented=header.oriented,
         claims_mni=header.claims_mni,
+        simulated=header.description.startswith(SIMULATED),
+        template=named[0] if (named := re.findall(f"^{ON_TEMPLATE}([0-9a-f]{{16}})", header.description)) else None,
         background=background,
         coverage=float(inside.mean()),
         percentiles=np.percentile(values, [1, 25, 50, 75, 99]).tolist(),

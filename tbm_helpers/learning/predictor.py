@@ -1,6 +1,7 @@
 """The recommended model as a run keeps it: one file of arrays and text, with what it takes to judge a new scan."""
 
 import json
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -70,6 +71,7 @@ class Predictor:
             "simulated": cohort.simulated,
             "origin": cohort.origin,
             "notes": cohort.notes,
+            "template": cohort.surveys[cohort.scans.path.iat[0]].template,
             "performance": performance,
         }
         of_maps = {view: x for view, x in views.items() if view.measure == "tbm"}
@@ -82,12 +84,10 @@ class Predictor:
     def save(self, folder: Path, cohort: Cohort) -> None:
         """The template goes along if `tbm` registered the cohort, so that new T1 scans can be treated alike."""
         reference = Path(cohort.references.get("target", "")).parent
-        if (
-            "target" in cohort.references
-            and (reference / "template.json").is_file()
-            and not (folder / "template").exists()
-        ):
-            Template.load(reference).save(folder / "template")
+        shutil.rmtree(folder / "template", ignore_errors=True)
+        described = "target" in cohort.references and (reference / "template.json").is_file()
+        if described and (template := Template.load(reference)).key == self.about["template"]:
+            template.save(folder / "template")
         with atomic(folder / FILE) as partial:
             np.savez_compressed(partial, about=json.dumps(self.about), **self.arrays)
 

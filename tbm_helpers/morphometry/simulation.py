@@ -14,6 +14,7 @@ from scipy import ndimage
 from tbm_helpers import files
 from tbm_helpers.data.cohort import GROUPS
 from tbm_helpers.data.grid import Grid
+from tbm_helpers.data.survey import SIMULATED
 from tbm_helpers.errors import InputError
 from tbm_helpers.morphometry import population
 from tbm_helpers.morphometry.flow import moser_flow
@@ -125,25 +126,22 @@ def _claim(out: Path, recipe: dict[str, Any]) -> None:
 
 def _marked(grid: Grid, values: np.ndarray) -> Nifti1Image:
     image = grid.image(values)
-    image.header["descrip"] = b"simulated"
+    image.header["descrip"] = SIMULATED.encode()
     return image
-
-
-def _save(path: Path, image: Nifti1Image) -> None:
-    with files.atomic(path) as partial:
-        image.to_filename(partial)
 
 
 def _write_map(brain: population.Brain, path: Path, person: population.Person, rng: np.random.Generator) -> None:
     jacobian = np.exp(brain.log_jacobian(person, rng) * brain.mask)
-    image = _marked(brain.grid, np.rint(jacobian / STORED_STEP).clip(1, 2**15 - 1).astype(np.int16))
-    image.header.set_slope_inter(STORED_STEP, 0)
-    _save(path, image)
+    brain.grid.save(path, np.rint(jacobian / STORED_STEP).clip(1, 2**15 - 1).astype(np.int16), SIMULATED, STORED_STEP)
 
 
 def _write_reference(folder: Path, brain: population.Brain, effect: float) -> None:
-    images = {"template": brain.template, "atlas": brain.atlas.image, "mask": brain.grid.image(brain.mask.astype("u1"))}
+    images = {
+        "template": np.asarray(brain.template.dataobj),
+        "atlas": brain.atlas.labels,
+        "mask": brain.mask.astype("u1"),
+    }
+    for name, values in images.items():
+        brain.grid.save(folder / f"{name}.nii.gz", values)
     for group in GROUPS[1:]:
-        images[f"true_effect_{group}"] = _marked(brain.grid, brain.true_effect(group, effect))
-    for name, image in images.items():
-        _save(folder / f"{name}.nii.gz", image)
+        brain.grid.save(folder / f"true_effect_{group}.nii.gz", brain.true_effect(group, effect), SIMULATED)

@@ -1,5 +1,6 @@
 import os
 import shutil
+from dataclasses import replace
 
 import nibabel as nib
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from tbm_helpers.data.loading import inspect_cohort
 from tbm_helpers.data.volumes import read_volume
 from tbm_helpers.errors import InputError
+from tbm_helpers.files import read_json, write_json
 from tbm_helpers.morphometry.registration import batch, building
 from tbm_helpers.morphometry.registration.batch import make_maps
 from tbm_helpers.morphometry.registration.fields import values
@@ -87,6 +89,30 @@ def test_another_template_never_reuses_a_map(root):
     qc, registered = run(root, "001", template=mni_template(4).planes(slice(10, 30)), add=True)
     assert registered == qc.index.tolist() == ["001"]
     assert [path.name for path in (root / "maps").glob("*.nii.gz")] == ["001_jacobian.nii.gz"]
+
+
+def test_maps_of_two_templates_on_one_grid_are_no_cohort(root):
+    icbm = mni_template(4)
+    run(root, "002", out="other", template=replace(icbm, t1=nib.Nifti1Image(values(icbm.t1) ** 1.1, icbm.t1.affine)))
+
+    def mixed():
+        return [problem for problem in inspect_cohort(root / "maps").problems if "same template" in problem]
+
+    assert not mixed()
+    shutil.copy(root / "other/002_jacobian.nii.gz", path := root / "maps/002_jacobian.nii.gz")
+    assert len(mixed()) == 1
+    nib.Nifti1Image(values(unmarked := read_volume(path)), unmarked.affine).to_filename(path)
+    assert len(mixed()) == 1
+
+
+@pytest.mark.parametrize("template", ["auto", "mni"])
+def test_no_scan_is_added_to_maps_that_were_registered_differently(root, template):
+    write_json(described := root / "maps/reference/template.json", read_json(described) | {"recipe": 1})
+    for options in ({"add": True, "template": template}, {"out": "new", "template": described.with_suffix(".nii.gz")}):
+        with pytest.raises(InputError, match="registers differently"):
+            run(root, "001", **options)
+    assert len(inspect_cohort(root / "maps").scans) == 2
+    assert run(root, add=True, template=template)[0].passed.sum() == 2 and read_json(described)["recipe"] > 1
 
 
 def test_scans_are_added_or_else_set_aside_and_nothing_is_lost(root):

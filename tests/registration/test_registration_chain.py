@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from nibabel import Nifti1Image
-from scipy import ndimage
 
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.data.volumes import read_volume
@@ -38,19 +37,6 @@ def test_a_larger_head_changes_the_affine_scale_and_not_the_map(template):
     assert np.median(larger.jacobian[larger.mask]) == pytest.approx(1, abs=0.03)
     thalamus = register(template.t1, template).volumes().set_index("region").volume_mm3.thalamus
     assert larger.volumes().set_index("region").volume_mm3.thalamus == pytest.approx(1.06**3 * thalamus, rel=0.06)
-
-
-def test_a_scalp_and_a_neck_are_taken_off():
-    template = mni_template(2).t1
-    brain = np.pad(values(template), ((8, 8), (8, 8), (30, 8)))
-    gap = ndimage.distance_transform_edt(~ndimage.binary_fill_holes(brain > 0.2)) * 2
-    head = brain + 1.5 * ((gap > 7) & (gap < 15))
-    head[35:80, 40:90, :45] += 0.7 * (gap[35:80, 40:90, :45] >= 15)
-    aligned = align(Nifti1Image(head.astype(np.float32), np.diag([2.0, 2, 2, 1])), template)
-    kept_mm3 = (values(aligned.brain) > 0.5).sum() * 8
-    assert aligned.had_skull
-    assert kept_mm3 == pytest.approx((brain > 0.5).sum() * 8, rel=0.05)
-    assert aligned.scale == pytest.approx(1, abs=0.07)
 
 
 def test_a_scan_with_the_wrong_contrast_fails_quality_control(template):

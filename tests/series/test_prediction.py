@@ -8,6 +8,7 @@ import pytest
 
 from tbm_helpers.cli import main
 from tbm_helpers.errors import InputError
+from tbm_helpers.files import read_json, write_json
 from tbm_helpers.learning import modalities
 from tbm_helpers.learning.predictor import FILE, Predictor
 from tbm_helpers.learning.severity import make_views
@@ -137,9 +138,13 @@ def test_t1_scans_go_through_the_runs_own_template(run, tmp_path):
         mni_template(4), t1=nib.Nifti1Image(mni_template(4).t1.get_fdata() ** 1.1, mni_template(4).t1.affine)
     )
     make_maps(scans_from_paths([new]), tmp_path / "other", other)
-    with pytest.raises(InputError, match="another template"):
-        predict_scans(own, [tmp_path / "other"])
+    with pytest.raises(InputError, match="same template"):
+        predict_scans(own, [shutil.copy(tmp_path / "other/p10_T1w_jacobian.nii.gz", tmp_path)])
     with pytest.raises(InputError, match="another kind of image"):
         predict_scans(own, [tmp_path / "moved/derived/p1_T1w_dbm.nii.gz"])
     with pytest.raises(InputError, match="made elsewhere"):
         predict_scans(run, [new])
+    described = own / "models/recommended/template/template.json"
+    write_json(described, read_json(described) | {"recipe": 1})
+    with pytest.raises(InputError, match="registers differently"):
+        predict_scans(own, [new])

@@ -22,7 +22,7 @@ from tbm_helpers.morphometry.registration.fields import (
     shrink,
     values,
 )
-from tbm_helpers.morphometry.registration.intensity import correct_bias
+from tbm_helpers.morphometry.registration.intensity import correct_bias, without_fluid
 
 THINNEST_MM, SLAB_MM, WIDEST_MM, COARSEST_MM = 20, 90, 600, 6
 
@@ -47,7 +47,8 @@ def align(scan: Nifti1Image, template: Nifti1Image) -> Aligned:
     if had_skull := skull.has_skull(_placed(scan, to_scan), depth):
         scan, to_scan = _without_skull(scan, target, depth, to_scan)
     brain = _framed(scan)
-    to_scan = _affine(brain, target, to_scan)
+    tissue = without_fluid(correct_bias(_placed(brain, to_scan), target), depth)
+    to_scan = _affine(_placed(tissue, np.linalg.inv(to_scan)), without_fluid(target, depth), to_scan)
     return Aligned(correct_bias(_placed(brain, to_scan), target), to_scan, had_skull)
 
 

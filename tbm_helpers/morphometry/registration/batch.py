@@ -18,7 +18,7 @@ from tbm_helpers.errors import InputError
 from tbm_helpers.morphometry.registration.building import Builder
 from tbm_helpers.morphometry.registration.chain import register
 from tbm_helpers.morphometry.registration.folder import PERSON, MapFolder, Record
-from tbm_helpers.morphometry.registration.template import Template
+from tbm_helpers.morphometry.registration.template import RECIPE, Template
 from tbm_helpers.morphometry.registration.workers import Failure, each
 
 
@@ -52,7 +52,7 @@ def make_maps(
         readable = scans.reindex(columns=[*PERSON, "path"]).assign(key=keys).dropna(subset="key")
         if readable.empty:
             raise InputError(records[scans.scan.iloc[0]]["qc"]["reason"])
-        if add and template == "auto" and (own := folder.root / "reference" / "template.nii.gz").exists():
+        if add and (own := _own_template(folder, records)) and template == "auto":
             template = own
         reference = Builder(folder.state / "templates", orientation, jobs, progress).choose(template, readable, seed)
         target = Template.load(reference)
@@ -116,6 +116,20 @@ def _join(folder: MapFolder, wanted: dict[str, Record]) -> None:
             folder.remember(scan, record | {"person": person})
         if new and not new["person"]["diagnosis"]:
             new["person"] = person
+
+
+def _own_template(folder: MapFolder, wanted: dict[str, Record]) -> Path | None:
+    """The template that the folder's maps are on, if this version's maps would match them."""
+    if not (described := folder.root / "reference" / "template.json").exists():
+        return None
+    if files.read_json(described)["recipe"] == RECIPE:
+        return described.with_name("template.nii.gz")
+    if left := sorted({*folder.records()} - {*wanted}):
+        raise InputError(
+            f"{folder.root}: its maps come from a version that registers differently, so new ones would not match. "
+            f"Give all of its scans again, {left[0]} among them, or choose another --out."
+        )
+    return None
 
 
 def _resume(folder: MapFolder, wanted: dict[str, Record], template: str, add: bool) -> dict[str, Record]:

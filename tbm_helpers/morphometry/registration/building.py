@@ -89,12 +89,13 @@ class Builder:
 
     def _given(self, path: Path) -> Path:
         image = read_volume(path)
-        if path.name == "template.nii.gz" and (path.parent / "template.json").exists():
-            if files.read_json(path.parent / "template.json").get("recipe") != RECIPE:
-                raise InputError(
-                    f"{path}: made by a version that registers differently. Make that cohort's maps again."
-                )
+        if path.name == "template.nii.gz" and (path.parent / "target.nii.gz").exists():
             saved = Template.load(path.parent)
+            if saved.recipe != RECIPE:
+                raise InputError(
+                    f"{path}: its maps come from a version that registers differently, so new ones would not match. "
+                    "Register all of that cohort's scans again, without this template."
+                )
             if image.shape == saved.grid.shape and np.allclose(values(image), saved.anatomy, atol=1e-3):
                 return self._kept(lambda: saved, saved.key, saved.members)
         try:

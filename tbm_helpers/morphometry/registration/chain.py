@@ -7,11 +7,12 @@ import pandas as pd
 from nibabel import Nifti1Image
 from scipy import ndimage
 
-from tbm_helpers.data.atlas import cerebra, region_totals
-from tbm_helpers.morphometry.registration import engine
+from tbm_helpers.data.atlas import cerebra, region_totals, resample
+from tbm_helpers.morphometry.registration import engine, skull
 from tbm_helpers.morphometry.registration.alignment import Aligned, align
 from tbm_helpers.morphometry.registration.fields import (
     box_around,
+    grid_of,
     moved,
     points,
     sample,
@@ -20,14 +21,15 @@ from tbm_helpers.morphometry.registration.fields import (
     values,
     within,
 )
+from tbm_helpers.morphometry.registration.intensity import without_fluid
 from tbm_helpers.morphometry.registration.template import Template, brain_mask
 
 # greedy's options: iterations at each level from coarse to fine, then the smoothing of each step and of the total.
-WHOLE_BRAIN = "-n 40x50x8 -s 2vox 0.5vox"
+WHOLE_BRAIN = "-n 40x8 -s 8mm 1.2mm"
 DEEP_BRAIN = "-n 30x16 -s 2.5vox 0.5vox"
 # Small structures that Alzheimer's disease changes first. A box around them holds under a fifth of the volume.
 DEEP_REGIONS = ("hippocampus", "amygdala", "lateral_ventricle", "inferior_lateral_ventricle")
-DEEP_MM, FADE_MM = 1.2, 6
+WHOLE_MM, DEEP_MM, FADE_MM = 2.0, 1.2, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,10 +78,11 @@ def deform(aligned: Aligned, template: Template, refine: bool = True) -> Registe
     """The non-linear half of the chain: the whole brain at 2 mm, then the deep structures at 1.2 mm."""
     grid, anatomy = template.grid, template.anatomy
     mask, start = brain_mask(anatomy), points(grid)
-    whole = _whole_brain(aligned.brain, template, mask)
+    unsure = grid.image(skull.unsure_outline(template.atlas, mask))
+    whole = _whole_brain(aligned.brain, template, mask, unsure)
     at = start
     if refine and grid.voxel_mm.max() < 2 and (deep := template.atlas.mask(*DEEP_REGIONS)).any():
-        at = start + sample(_deep_brain(aligned.brain, template, deep, whole), start)
+        at = start + sample(_deep_brain(aligned.brain, template, deep, whole, unsure), start)
     displacement = at + sample(whole, at, outside=None) - start
     jacobian = np.where(mask, unfold(displacement, grid, mask), np.float32(1))
     end = start + displacement
@@ -88,28 +91,35 @@ def deform(aligned: Aligned, template: Template, refine: bool = True) -> Registe
     return Registered(template, aligned, displacement, jacobian, warped, seen, anatomy, mask)
 
 
-def _whole_brain(brain: Nifti1Image, template: Template, mask: np.ndarray) -> Nifti1Image:
-    voxel_mm = max(2.0, template.grid.voxel_mm.max())
-    grid = box_around(mask, template.grid.affine, 6, voxel_mm, multiple=4)
-    at = points(grid)
-    return _match(grid.image(sample(shrink(template.t1, voxel_mm), at)), shrink(brain, voxel_mm), at, WHOLE_BRAIN)
+def _whole_brain(brain: Nifti1Image, template: Template, mask: np.ndarray, unsure: Nifti1Image) -> Nifti1Image:
+    voxel_mm = max(WHOLE_MM, template.grid.voxel_mm.max())
+    grid = box_around(mask, template.grid.affine, 6, voxel_mm, multiple=2)
+    at, depth = points(grid), skull.depth_mm(template.t1)
+    target, tissue = (shrink(without_fluid(image, depth), voxel_mm) for image in (template.t1, brain))
+    return _match(grid.image(sample(target, at)), tissue, at, unsure, WHOLE_BRAIN)
 
 
-def _deep_brain(brain: Nifti1Image, template: Template, deep: np.ndarray, whole: Nifti1Image) -> Nifti1Image:
-    """What `whole` left undone around the deep structures, fading to nothing at the faces of their box."""
+def _deep_brain(
+    brain: Nifti1Image, template: Template, deep: np.ndarray, whole: Nifti1Image, unsure: Nifti1Image
+) -> Nifti1Image:
+    """What `whole` left undone around the deep structures, fading to nothing at the faces of their box.
+
+    This pass sees the fluid as it is: blacking it out would erase the thin, faint spaces that outline the hippocampus.
+    """
     grid = box_around(deep, template.grid.affine, FADE_MM + 1, DEEP_MM, multiple=2)
     at = points(grid)
     target = sample(template.t1, at)
-    field = values(_match(grid.image(target), brain, at + sample(whole, at, outside=None), DEEP_BRAIN))
+    field = values(_match(grid.image(target), brain, at + sample(whole, at, outside=None), unsure, DEEP_BRAIN))
     for axis, size in enumerate(grid.shape):
         inward = (np.minimum(np.arange(size), np.arange(size)[::-1]) * DEEP_MM / FADE_MM).clip(0, 1)
         np.moveaxis(field, axis, -1)[...] *= np.sin(inward * np.pi / 2) ** 2
     return Nifti1Image(field, grid.affine)
 
 
-def _match(target: Nifti1Image, brain: Nifti1Image, at: np.ndarray, options: str) -> Nifti1Image:
+def _match(target: Nifti1Image, brain: Nifti1Image, at: np.ndarray, unsure: Nifti1Image, options: str) -> Nifti1Image:
     """Register `brain`, as it looks at the points `at`, to `target`."""
     seen = within(brain, at)
     # The template stands in for what the scan does not cover, so that the cut is not mistaken for the brain's edge.
     moving = np.where(seen, sample(brain, at, outside=None), values(target))
-    return engine.deform(target, moving, seen & ndimage.maximum_filter(values(target) > 0.1, 5), options)
+    used = seen & ndimage.maximum_filter(values(target) > 0.1, 5) & (values(resample(unsure, grid_of(target))) < 0.5)
+    return engine.deform(target, moving, used, options)

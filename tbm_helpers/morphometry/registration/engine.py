@@ -17,16 +17,18 @@ _LPS = np.array([-1, -1, 1], np.float32)
 
 def affine(fixed: Nifti1Image, moving: Nifti1Image, iterations: str) -> np.ndarray:
     """The matrix that takes a world point of `fixed` to its match in `moving`. They must be roughly aligned."""
-    return np.array(_greedy(f"-a -dof 12 -ia-identity -n {iterations}", fixed=_itk(fixed), moving=_itk(moving)))
+    options = f"-a -dof 12 -ia-identity -m NCC 2x2x2 -n {iterations}"
+    return np.array(_greedy(options, fixed=_itk(fixed), moving=_itk(moving)))
 
 
 def deform(fixed: Nifti1Image, moving: np.ndarray, mask: np.ndarray, options: str) -> Nifti1Image:
-    """The field from `fixed` to `moving`, on their shared grid, driven by the voxels in `mask`."""
+    """The field from `fixed` to `moving`, on their shared grid, driven only by the voxels in `mask`."""
     import SimpleITK
 
     person, used = (_itk(Nifti1Image(array.astype(np.float32), fixed.affine)) for array in (moving, mask))
+    # Plain NCC would still see what is masked out, in the windows of its neighbours.
     # By default greedy rounds the field to a tenth of a voxel, which would put steps in the Jacobian.
-    field = _greedy(f"{options} -gm mask -wp 0", fixed=_itk(fixed), moving=person, mask=used)
+    field = _greedy(f"{options} -m WNCC 2x2x2 -gm mask -wp 0", fixed=_itk(fixed), moving=person, mask=used)
     return Nifti1Image(SimpleITK.GetArrayFromImage(field) * _LPS, fixed.affine)
 
 
@@ -35,7 +37,7 @@ def _greedy(options: str, **inputs: Any) -> Any:
 
     greedy, log = GreedyFloat3D(), io.StringIO()
     # One thread and a fixed seed give the same answer every time; scans run side by side instead.
-    command = f"-threads 1 -seed 1 -V 0 -i fixed moving -m NCC 2x2x2 {options} -o result"
+    command = f"-threads 1 -seed 1 -V 0 -i fixed moving {options} -o result"
     with _silenced():
         greedy.execute(command, out=log, err=log, result=None, **inputs)
     return greedy["result"]

@@ -11,6 +11,7 @@ import pandas as pd
 
 from tbm_helpers import files
 from tbm_helpers.data.headers import READABLE
+from tbm_helpers.data.survey import ON_TEMPLATE
 from tbm_helpers.data.tables import read_table
 from tbm_helpers.errors import InputError
 from tbm_helpers.morphometry.registration import quality
@@ -111,16 +112,15 @@ class MapFolder:
         quality.save_overlay(self.overlay(scan), registered)
         if qc["reason"]:
             return {"qc": qc}
+        mark = ON_TEMPLATE + registered.template.key
         # Whole numbers compress far better than floats, and a power of two keeps the background at exactly 1.
         for kind, array, step, dtype in (
             ("warped", registered.warped, 2.0**-7, np.uint8),
             ("dbm", registered.distance_mm, 2.0**-6, np.int16),
             ("jacobian", registered.jacobian, 2.0**-10, np.uint16),
         ):
-            image = registered.template.grid.image(np.rint(array / step).clip(0, np.iinfo(dtype).max).astype(dtype))
-            image.header.set_slope_inter(step, 0)
-            with files.atomic(self.image(scan, kind)) as partial:
-                image.to_filename(partial)
+            steps = np.rint(array / step).clip(0, np.iinfo(dtype).max).astype(dtype)
+            registered.template.grid.save(self.image(scan, kind), steps, mark, step)
         return {"qc": qc, "volumes": registered.volumes().to_dict("list")}
 
     def write_tables(self, records: dict[str, Record], template: Template, notes: list[str]) -> pd.DataFrame:

@@ -8,6 +8,7 @@ from numpy.polynomial import legendre
 from tbm_helpers.morphometry.registration.fields import grid_of, points, sample, shrink, values
 
 DEGREE = 3
+FLUID = 0.67  # of grey matter's brightness: about halfway down to the fluid's
 _TERMS = np.indices((DEGREE + 1,) * 3).sum(axis=0) <= DEGREE
 
 
@@ -68,6 +69,17 @@ def tissue_levels(brain: np.ndarray) -> np.ndarray:
         counts = np.diff(edges)
         levels = np.where(counts > 0, np.diff(totals[edges]) / np.maximum(counts, 1), levels)
     return levels
+
+
+def without_fluid(brain: Nifti1Image, depth: Nifti1Image) -> Nifti1Image:
+    """An evenly lit brain with its fluid as black as its background, so that it looks the same however it was cut out.
+
+    `depth` is the template's. The level is set well inside the brain, which every cut keeps.
+    """
+    small = shrink(brain, 2)
+    inner = values(small)[sample(depth, points(grid_of(small))) > 8]
+    _, grey, white = map(float, tissue_levels(inner[inner > 0]))
+    return Nifti1Image((values(brain) - FLUID * grey).clip(0) / (white - FLUID * grey), brain.affine)
 
 
 def grey_matter(t1: np.ndarray, mask: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ from tbm_helpers.morphometry.registration.fields import box_around, shrink, valu
 from tbm_helpers.morphometry.registration.intensity import tissue_levels
 
 MAP_MM = 1.5  # under a third of the voxels of 1 mm, and finer than the deformation is smooth
-RECIPE = 1  # raise this whenever the chain's output changes, so that no earlier map is reused
+RECIPE = 2  # raise this whenever the chain's output changes, so that no earlier map is reused
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +29,7 @@ class Template:
     grid: Grid  # of the maps: the whole brain, or a slab's planes
     atlas: Atlas  # on `grid`
     members: tuple[str, ...] = ()  # the keys of the scans that were averaged
+    recipe: int = RECIPE  # of the chain that it was made for
 
     @property
     def anatomy(self) -> np.ndarray:
@@ -42,7 +43,7 @@ class Template:
     @property
     def key(self) -> str:
         voxels = hashlib.sha256(values(self.t1).tobytes() + self.atlas.labels.tobytes()).hexdigest()
-        return files.digest(RECIPE, voxels, self.t1.affine.tolist(), self.grid.affine.tolist(), self.grid.shape)
+        return files.digest(self.recipe, voxels, self.t1.affine.tolist(), self.grid.affine.tolist(), self.grid.shape)
 
     def planes(self, kept: slice) -> "Template":
         """The same template, with maps of only these axial planes."""
@@ -60,7 +61,7 @@ class Template:
             for name, array in images.items():
                 self.grid.image(array).to_filename(partial / f"{name}.nii.gz")
             self.t1.to_filename(partial / "target.nii.gz")
-            description = {"name": self.name, "space": self.grid.space, "members": self.members, "recipe": RECIPE}
+            description = {"name": self.name, "space": self.grid.space, "members": self.members, "recipe": self.recipe}
             files.write_json(partial / "template.json", description)
 
     @classmethod
@@ -70,7 +71,7 @@ class Template:
         grid = Grid(labels.shape, labels.affine, description["space"])
         atlas = Atlas(grid.image(values(labels).astype(np.uint8)))
         target = read_volume(folder / "target.nii.gz")
-        return cls(description["name"], target, grid, atlas, tuple(description["members"]))
+        return cls(description["name"], target, grid, atlas, tuple(description["members"]), description["recipe"])
 
 
 def brain_mask(anatomy: np.ndarray) -> np.ndarray:
