@@ -27,9 +27,10 @@ from tbm_helpers.morphometry.registration.template import Template, brain_mask
 # greedy's options: iterations at each level from coarse to fine, then the smoothing of each step and of the total.
 WHOLE_BRAIN = "-n 40x8 -s 8mm 1.2mm"
 DEEP_BRAIN = "-n 30x16 -s 2.5vox 0.5vox"
-# Small structures that Alzheimer's disease changes first. A box around them holds under a fifth of the volume.
-DEEP_REGIONS = ("hippocampus", "amygdala", "lateral_ventricle", "inferior_lateral_ventricle")
-WHOLE_MM, DEEP_MM, FADE_MM = 2.0, 1.2, 6
+# Small structures that Alzheimer's disease changes first, and those that lie among them.
+DEEP_REGIONS = ("hippocampus", "amygdala", "lateral_ventricle", "inferior_lateral_ventricle", "third_ventricle")
+DEEP_NUCLEI = ("thalamus", "caudate", "putamen", "pallidum", "accumbens_area", "ventral_diencephalon")
+WHOLE_MM, DEEP_MM, MARGIN_MM, FADE_MM = 2.0, 1.2, 6, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +82,7 @@ def deform(aligned: Aligned, template: Template, refine: bool = True) -> Registe
     unsure = grid.image(skull.unsure_outline(template.atlas, mask))
     whole = _whole_brain(aligned.brain, template, mask, unsure)
     at = start
-    if refine and grid.voxel_mm.max() < 2 and (deep := template.atlas.mask(*DEEP_REGIONS)).any():
+    if refine and grid.voxel_mm.max() < 2 and (deep := template.atlas.mask(*DEEP_REGIONS, *DEEP_NUCLEI)).any():
         at = start + sample(_deep_brain(aligned.brain, template, deep, whole, unsure), start)
     displacement = at + sample(whole, at, outside=None) - start
     jacobian = np.where(mask, unfold(displacement, grid, mask), np.float32(1))
@@ -102,18 +103,21 @@ def _whole_brain(brain: Nifti1Image, template: Template, mask: np.ndarray, unsur
 def _deep_brain(
     brain: Nifti1Image, template: Template, deep: np.ndarray, whole: Nifti1Image, unsure: Nifti1Image
 ) -> Nifti1Image:
-    """What `whole` left undone around the deep structures, fading to nothing at the faces of their box.
+    """What `whole` left undone around the deep structures, fading to nothing with the distance from them.
 
     This pass sees the fluid as it is: blacking it out would erase the thin, faint spaces that outline the hippocampus.
     """
-    grid = box_around(deep, template.grid.affine, FADE_MM + 1, DEEP_MM, multiple=2)
+    grid = box_around(deep, template.grid.affine, MARGIN_MM + 1, DEEP_MM, multiple=2)
     at = points(grid)
     target = sample(template.t1, at)
     field = values(_match(grid.image(target), brain, at + sample(whole, at, outside=None), unsure, DEEP_BRAIN))
+    # Fading by the box's faces alone would draw a rectangle on every map.
+    away = ndimage.distance_transform_edt(values(resample(template.grid.image(deep.astype(np.uint8)), grid, 0)) == 0)
+    weight = np.cos((away * DEEP_MM / FADE_MM).clip(0, 1) * np.pi / 2).astype(np.float32) ** 2
     for axis, size in enumerate(grid.shape):
-        inward = (np.minimum(np.arange(size), np.arange(size)[::-1]) * DEEP_MM / FADE_MM).clip(0, 1)
-        np.moveaxis(field, axis, -1)[...] *= np.sin(inward * np.pi / 2) ** 2
-    return Nifti1Image(field, grid.affine)
+        inward = (np.minimum(np.arange(size), np.arange(size)[::-1]) * DEEP_MM / MARGIN_MM).clip(0, 1)
+        np.moveaxis(weight, axis, -1)[...] *= np.sin(inward * np.pi / 2) ** 2
+    return Nifti1Image(field * weight[..., None], grid.affine)
 
 
 def _match(target: Nifti1Image, brain: Nifti1Image, at: np.ndarray, unsure: Nifti1Image, options: str) -> Nifti1Image:
