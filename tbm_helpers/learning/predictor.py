@@ -27,7 +27,7 @@ FORMAT = 1
 FILE = "predictor.npz"
 NOTICE = "For research, not for diagnosis."
 SKETCH = 4000  # voxels kept of each training scan, to know it again
-SAME_PERSON = 0.6  # docs/predict.md gives the correlations of rescans and of strangers
+SAME_PERSON = 0.7  # docs/predict.md gives the correlations of rescans and of strangers
 
 
 def _fine_detail(rows: np.ndarray, mask: np.ndarray, voxel_mm: np.ndarray) -> np.ndarray:
