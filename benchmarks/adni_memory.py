@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tbm_helpers.data.loading import inspect_cohort
 from tbm_helpers.learning.slices import make_slices
-from tbm_helpers.views.cohort import plot_contact_sheet
+from tbm_helpers.views.plots.cohort import plot_contact_sheet
 
 
 @contextmanager

@@ -28,7 +28,7 @@ def write_cohort(folder: Path) -> None:
 
     from tbm_helpers.data.atlas import cerebra, icbm152, resample
     from tbm_helpers.data.grid import Grid
-    from tbm_helpers.morphometry.simulation import simulate_cohort
+    from tbm_helpers.morphometry.simulation.cohorts import simulate_cohort
 
     coarse = simulate_cohort(folder / "coarse", dict.fromkeys(("CN", "MCI", "AD"), FILES // 3))
     grid = Grid((SIDE,) * 3, nib.affines.from_matvec(np.eye(3), [-110, -128, -100]), "mni")

@@ -16,13 +16,13 @@ from scipy.stats import binomtest
 
 from tbm_helpers.data.atlas import resample
 from tbm_helpers.data.cohort import Cohort
+from tbm_helpers.data.files.volumes import read_volume
 from tbm_helpers.data.loading import load_cohort
-from tbm_helpers.data.volumes import read_volume
-from tbm_helpers.morphometry.clusters import cluster_table, planted_effect, recovery_table
-from tbm_helpers.morphometry.design import make_design
 from tbm_helpers.morphometry.features import Voxels, gather_voxels
-from tbm_helpers.morphometry.simulation import simulate_cohort
-from tbm_helpers.morphometry.statistics import ALPHA, compare_regions, compare_voxels
+from tbm_helpers.morphometry.simulation.cohorts import simulate_cohort
+from tbm_helpers.morphometry.statistics.clusters import cluster_table, planted_effect, recovery_table
+from tbm_helpers.morphometry.statistics.design import make_design
+from tbm_helpers.morphometry.statistics.inference import ALPHA, compare_regions, compare_voxels
 
 
 def cohorts(count: int, subjects: int, voxel_mm: float, effect: float) -> Iterator[tuple[int, Cohort, Voxels]]:

@@ -13,13 +13,13 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 from tbm_helpers.data.loading import load_cohort
-from tbm_helpers.learning.baselines import linear
-from tbm_helpers.learning.metrics import score
+from tbm_helpers.learning.evaluation.metrics import score
+from tbm_helpers.learning.linear.baselines import linear
 from tbm_helpers.learning.slices import make_slices
 from tbm_helpers.learning.splits import make_splits
-from tbm_helpers.learning.training import fit, held_out_predictions, tasks
+from tbm_helpers.learning.training.fitting import fit, held_out_predictions, tasks
 from tbm_helpers.morphometry.features import gather_voxels
-from tbm_helpers.morphometry.simulation import simulate_cohort
+from tbm_helpers.morphometry.simulation.cohorts import simulate_cohort
 from tbm_helpers.settings import Settings
 
 CHANCE = {"balanced_accuracy": 1 / 3, "auc": 1 / 2}
@@ -29,7 +29,7 @@ def trial(seed: int, subjects: int, network: bool) -> pd.DataFrame:
     with tempfile.TemporaryDirectory() as scratch:
         cohort = load_cohort(simulate_cohort(Path(scratch, "maps"), subjects, seed, voxel_mm=6, effect=0, jobs=1))
         if network:
-            from tbm_helpers.learning.networks import alexnet
+            from tbm_helpers.learning.training.networks import alexnet
 
             slices = make_slices(cohort, "medial")
             todo = tasks("alexnet, one split", alexnet, slices, make_splits(slices, seed=seed))

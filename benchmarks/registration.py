@@ -18,7 +18,7 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 from tbm_helpers.data.atlas import cerebra, icbm152
-from tbm_helpers.data.volumes import read_volume
+from tbm_helpers.data.files.volumes import read_volume
 from tbm_helpers.morphometry.registration.batch import make_maps
 from tbm_helpers.morphometry.registration.chain import register
 from tbm_helpers.morphometry.registration.fields import grid_of, points, sample, values

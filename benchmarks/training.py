@@ -20,8 +20,8 @@ import numpy as np
 import pandas as pd
 from joblib.externals.loky import get_reusable_executor
 
-from tbm_helpers.cli import main as tbm
-from tbm_helpers.learning.metrics import in_words, pick, score
+from tbm_helpers.learning.evaluation.metrics import in_words, pick, score
+from tbm_helpers.run.cli import main as tbm
 
 EPOCHS = 12
 SHAPES = {(227, 227, 3): 192, (104, 88, 1): 1280, (67, 67, 1): 1920}  # and the images in an epoch
@@ -35,7 +35,7 @@ def apart(work: Callable[..., Any], *arguments: Any) -> Any:
 def default_alexnet(shape: tuple[int, ...]) -> Any:
     import keras  # first, so that none of our settings reach TensorFlow
 
-    from tbm_helpers.learning.networks import alexnet
+    from tbm_helpers.learning.training.networks import alexnet
 
     network = alexnet(shape, 3)
     network.compile(keras.optimizers.Adam(1e-4), "sparse_categorical_crossentropy", metrics=["accuracy"])
@@ -60,11 +60,11 @@ def default_rate(shape: tuple[int, ...], count: int) -> tuple[float, float]:
 
 def our_rate(shape: tuple[int, ...], count: int, changes: dict[str, Any]) -> float:
     """All the workers together, each on a fit of its own, as in a run. Validation is timed too."""
-    from tbm_helpers.learning.devices import choose_devices, count_gpus
-    from tbm_helpers.learning.networks import alexnet
     from tbm_helpers.learning.slices import Recipe, SliceSet
     from tbm_helpers.learning.splits import Split
-    from tbm_helpers.learning.training import fit, tasks
+    from tbm_helpers.learning.training.devices import choose_devices, count_gpus
+    from tbm_helpers.learning.training.fitting import fit, tasks
+    from tbm_helpers.learning.training.networks import alexnet
     from tbm_helpers.settings import Settings
 
     rows, settings = np.arange(count + 6), Settings(epochs=3, channels=shape[2], **changes)
@@ -80,7 +80,7 @@ def our_rate(shape: tuple[int, ...], count: int, changes: dict[str, Any]) -> flo
 
 
 def product_rate(dtype: str) -> float:
-    from tbm_helpers.learning.backend import keras
+    from tbm_helpers.learning.training.backend import keras
 
     matrix, seconds = keras.ops.ones((4096, 4096), dtype), []
     for _ in range(4):
@@ -123,10 +123,10 @@ def usual_route(data: str, folder: Path) -> pd.DataFrame:
 
 
 def our_route(data: str, folder: Path) -> pd.DataFrame:
-    from tbm_helpers.learning.networks import alexnet
     from tbm_helpers.learning.splits import make_splits
-    from tbm_helpers.learning.training import held_out_predictions, tasks
-    from tbm_helpers.study import open_study
+    from tbm_helpers.learning.training.fitting import held_out_predictions, tasks
+    from tbm_helpers.learning.training.networks import alexnet
+    from tbm_helpers.run.study import open_study
 
     study = open_study(data=data, out=folder, folds=1, epochs=EPOCHS)
     slices = study.slices("axial")

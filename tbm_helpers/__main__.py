@@ -1,3 +1,3 @@
-from tbm_helpers.cli import main
+from tbm_helpers.run.cli import main
 
 raise SystemExit(main())

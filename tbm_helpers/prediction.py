@@ -9,21 +9,22 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 
-from tbm_helpers.data import checks, names
-from tbm_helpers.data.layouts import choose_volumes, find_layout, read_description
+from tbm_helpers.data import checks
+from tbm_helpers.data.files.archives import READERS
+from tbm_helpers.data.files.layouts import choose_volumes, find_layout, read_description
+from tbm_helpers.data.files.scales import SCALES, fits, guess
+from tbm_helpers.data.files.survey import Survey, survey_files
+from tbm_helpers.data.labels import names
 from tbm_helpers.data.loading import read_map
-from tbm_helpers.data.scales import SCALES, fits, guess
-from tbm_helpers.data.survey import Survey, survey_files
 from tbm_helpers.errors import InputError
-from tbm_helpers.files import read_json
-from tbm_helpers.learning.modalities import scan_features
-from tbm_helpers.learning.predictor import FILE, NOTICE, Predictor
-from tbm_helpers.morphometry.features import READERS
+from tbm_helpers.learning.linear.modalities import scan_features
+from tbm_helpers.learning.linear.recommended import FILE, NOTICE, RecommendedModel
 from tbm_helpers.morphometry.registration.batch import make_maps
 from tbm_helpers.morphometry.registration.folder import MapFolder
 from tbm_helpers.morphometry.registration.template import RECIPE, Template
 from tbm_helpers.reading import Reading
-from tbm_helpers.runs import Run
+from tbm_helpers.run.folder import Run
+from tbm_helpers.storage import read_json
 
 LEAST_COVERAGE = 0.9  # of what the training maps fill
 KEY_REGIONS = ("hippocampus", "lateral_ventricle")
@@ -34,7 +35,7 @@ def predict_scans(
 ) -> pd.DataFrame:
     """A row per scan in these files, folders and zips. If the model can't take one of them, none is scored."""
     reading, folder = reading or Reading(), _model_folder(Path(run))
-    predictor, simulated = Predictor.load(folder), _sources(scans)
+    predictor, simulated = RecommendedModel.load(folder), _sources(scans)
     surveys, problems = survey_files(list(simulated), reading.orientation, {})
     trained_on = predictor.about["scale"]
     scales = {source: _scale(source, survey, reading, trained_on) for source, survey in surveys.items()}
@@ -94,7 +95,7 @@ def _scale(source: str, survey: Survey, reading: Reading, trained_on: str) -> st
     return guess(source, survey) or (trained_on if trained_on != "plain" or names.role(source) == "jacobian" else "")
 
 
-def _obstacle(survey: Survey, scale: str, predictor: Predictor, folder: Path, reading: Reading) -> str | None:
+def _obstacle(survey: Survey, scale: str, predictor: RecommendedModel, folder: Path, reading: Reading) -> str | None:
     trained_on = predictor.about["scale"]
     other_template = survey.template != predictor.about.get("template")
     registers = (described := folder / "template" / "template.json").exists()
@@ -107,7 +108,7 @@ def _obstacle(survey: Survey, scale: str, predictor: Predictor, folder: Path, re
             "a T1 scan, but this run learnt from maps that were made elsewhere, and ours would not match them. "
             "Make its map as those were made, or train on T1 scans."
         )
-    if not checks.same_grid(grid := checks.grid_of(survey), predictor.grid):
+    if not checks.same_grid(grid := checks.surveyed_grid(survey), predictor.grid):
         return (
             f"on another grid ({checks.describe_grid(grid)}) or in another place than the run's maps "
             f"({checks.describe_grid(predictor.grid)}). Make it on the run's template."
@@ -131,7 +132,7 @@ def _obstacle(survey: Survey, scale: str, predictor: Predictor, folder: Path, re
 
 
 def _from_t1(
-    sources: list[str], predictor: Predictor, folder: Path, reading: Reading, jobs: int | None
+    sources: list[str], predictor: RecommendedModel, folder: Path, reading: Reading, jobs: int | None
 ) -> dict[str, dict[str, Any]]:
     scans = pd.DataFrame({"scan": [f"scan{n}" for n in range(1, len(sources) + 1)], "path": sources})
     rows = {}

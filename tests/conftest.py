@@ -18,6 +18,6 @@ def real_data():
 @pytest.fixture(scope="session")
 def simulated(tmp_path_factory):
     from tbm_helpers.data.loading import load_cohort
-    from tbm_helpers.morphometry.simulation import simulate_cohort
+    from tbm_helpers.morphometry.simulation.cohorts import simulate_cohort
 
     return load_cohort(simulate_cohort(tmp_path_factory.mktemp("simulated"), subjects=30, voxel_mm=4))

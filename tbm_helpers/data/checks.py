@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from tbm_helpers.data.files.scales import to_log
+from tbm_helpers.data.files.survey import Survey
 from tbm_helpers.data.grid import Grid, Space
-from tbm_helpers.data.scales import to_log
-from tbm_helpers.data.survey import Survey
 
 MIN_GROUP = 5
 ADNI_SHAPE = (220, 220, 220)
@@ -23,7 +23,7 @@ def describe_grid(grid: Grid) -> str:
     return f"{' x '.join(map(str, grid.shape))} voxels of {' x '.join(f'{mm:.3g}' for mm in grid.voxel_mm)} mm"
 
 
-def grid_of(survey: Survey, space: Space = "unknown") -> Grid:
+def surveyed_grid(survey: Survey, space: Space = "unknown") -> Grid:
     return Grid((survey.shape[0], survey.shape[1], survey.shape[2]), np.array(survey.affine), space)
 
 
@@ -40,7 +40,7 @@ def overlaps(one: Grid, other: Grid) -> bool:
 
 def shared_grid(surveys: Mapping[str, Survey]) -> tuple[Grid, list[str]]:
     """The grid that most maps have, and a message for each map that has another."""
-    grids = {source: grid_of(survey) for source, survey in surveys.items()}
+    grids = {source: surveyed_grid(survey) for source, survey in surveys.items()}
     rounded = {source: (grid.shape, *grid.affine.round(1).ravel()) for source, grid in grids.items()}
     usual = Counter(rounded.values()).most_common(1)[0][0]
     grid = next(grids[source] for source in grids if rounded[source] == usual)

@@ -13,14 +13,15 @@ from nibabel import Nifti1Image
 from nibabel.orientations import apply_orientation, axcodes2ornt
 from scipy import ndimage
 
-from tbm_helpers.data import sources
 from tbm_helpers.data.atlas import Atlas, cerebra, icbm152, resample
 from tbm_helpers.data.checks import map_statistics, same_grid
+from tbm_helpers.data.files import archives
+from tbm_helpers.data.files.archives import READERS
+from tbm_helpers.data.files.headers import Header, read_header
+from tbm_helpers.data.files.scales import to_log
+from tbm_helpers.data.files.survey import Survey
+from tbm_helpers.data.files.volumes import read_planes, read_stored, read_volume, real_values
 from tbm_helpers.data.grid import Grid
-from tbm_helpers.data.headers import Header, read_header
-from tbm_helpers.data.scales import to_log
-from tbm_helpers.data.survey import Survey
-from tbm_helpers.data.volumes import read_planes, read_stored, read_volume, real_values
 from tbm_helpers.errors import InputError
 
 GROUPS = ("CN", "MCI", "AD")
@@ -70,7 +71,7 @@ class Cohort:
     def _open(self, row: int) -> tuple[Header, Survey]:
         source = self.scans.path.iat[row]
         header, survey = read_header(source, self.orientation), self.surveys[source]
-        if list(sources.stamp(header.voxels)[:2]) != survey.stamp:
+        if list(archives.stamp(header.voxels)[:2]) != survey.stamp:
             raise InputError(f"{source}: it has changed since the cohort was checked. Open the cohort again.")
         return header, survey
 
@@ -101,7 +102,7 @@ class Cohort:
             values = np.asarray(self.read(row).dataobj)
             return (np.abs(values, out=values) > least).view(np.uint8)
 
-        with ThreadPoolExecutor(2) as pool:
+        with ThreadPoolExecutor(READERS) as pool:
             mask = reduce(np.add, pool.map(filled, rows)) > len(rows) // 3
         if mask.mean() > 0.9 and self.anatomy is not None:
             # Unmasked maps hold values in the air too.

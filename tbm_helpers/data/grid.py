@@ -8,7 +8,7 @@ import numpy as np
 from nibabel import Nifti1Image
 from nibabel.affines import voxel_sizes
 
-from tbm_helpers.files import atomic
+from tbm_helpers.storage import atomic
 
 Space = Literal["mni", "adni", "unknown"]
 AXES = ("sagittal", "coronal", "axial")

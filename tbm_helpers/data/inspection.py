@@ -9,9 +9,9 @@ import pandas as pd
 
 from tbm_helpers.data.checks import describe_grid
 from tbm_helpers.data.cohort import GROUPS, Cohort
+from tbm_helpers.data.files.scales import SCALES
+from tbm_helpers.data.files.survey import Survey
 from tbm_helpers.data.grid import Grid
-from tbm_helpers.data.scales import SCALES
-from tbm_helpers.data.survey import Survey
 from tbm_helpers.errors import InputError
 
 _SPACES = {

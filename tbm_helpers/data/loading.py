@@ -10,20 +10,20 @@ from nibabel.orientations import apply_orientation
 
 from tbm_helpers.data import checks
 from tbm_helpers.data.cohort import Cohort
+from tbm_helpers.data.files.archives import Source
+from tbm_helpers.data.files.headers import read_header
+from tbm_helpers.data.files.layouts import Layout, choose_volumes, find_layout
+from tbm_helpers.data.files.scales import decide_scale, to_log
+from tbm_helpers.data.files.survey import Memo, Survey, describe, survey_files
+from tbm_helpers.data.files.volumes import read_stored, real_values
 from tbm_helpers.data.grid import Grid
-from tbm_helpers.data.headers import read_header
 from tbm_helpers.data.inspection import Inspection, count_groups
-from tbm_helpers.data.labels import read_labels
-from tbm_helpers.data.layouts import Layout, choose_volumes, find_layout
-from tbm_helpers.data.matching import Findings, Match, diagnosis_folders, match_folders, match_table
-from tbm_helpers.data.people import choose_scans, scan_table
-from tbm_helpers.data.scales import decide_scale, to_log
-from tbm_helpers.data.sources import Source
-from tbm_helpers.data.survey import Memo, Survey, describe, survey_files
-from tbm_helpers.data.volumes import read_stored, real_values
+from tbm_helpers.data.labels.matching import Findings, Match, diagnosis_folders, match_folders, match_table
+from tbm_helpers.data.labels.people import choose_scans, scan_table
+from tbm_helpers.data.labels.rows import read_labels
 from tbm_helpers.errors import InputError
-from tbm_helpers.files import digest
 from tbm_helpers.reading import Reading
+from tbm_helpers.storage import digest
 
 DEFAULTS = Reading()
 UNORIENTED_NOTE = (
@@ -48,7 +48,7 @@ def read_map(source: Source, reading: Reading = DEFAULTS) -> Nifti1Image:
     if scale == "t1":
         raise InputError(f"{source}: a T1 scan, not a Jacobian map. Make its map with `tbm jacobian`.")
     values = real_values(apply_orientation(stored, header.to_ras), header)
-    return checks.grid_of(survey).image(to_log(values, scale, survey.background))
+    return checks.surveyed_grid(survey).image(to_log(values, scale, survey.background))
 
 
 def inspect_cohort(
@@ -151,7 +151,11 @@ def _check_references(
     used = {name: references[name] for name in ("template", "mask", "atlas") if name in references}
     surveys, problems = survey_files(list(used.values()), reading.orientation, memo)
     findings.problems += problems
-    if grid and (survey := surveys.get(used.get("template", ""))) and not checks.overlaps(checks.grid_of(survey), grid):
+    if (
+        grid
+        and (survey := surveys.get(used.get("template", "")))
+        and not checks.overlaps(checks.surveyed_grid(survey), grid)
+    ):
         findings.problems.append(
             f"{used['template']}: it lies elsewhere than the maps. Give the template they were made on."
         )

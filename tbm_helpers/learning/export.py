@@ -9,11 +9,12 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from tbm_helpers.data.cohort import Cohort
+from tbm_helpers.data.files.archives import READERS
 from tbm_helpers.errors import InputError
-from tbm_helpers.files import atomic, write_table
-from tbm_helpers.learning.slices import READERS, Recipe, slice_table
+from tbm_helpers.learning.slices import Recipe, slice_table
 from tbm_helpers.learning.splits import make_splits
 from tbm_helpers.settings import Splitting
+from tbm_helpers.storage import atomic, write_table
 
 
 def grey_levels(recipe: Recipe, plane: np.ndarray) -> np.ndarray:

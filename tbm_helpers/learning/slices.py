@@ -6,23 +6,23 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, cpu_count, delayed
+from joblib import Parallel, delayed
 from PIL import Image
 
 from tbm_helpers import paper
 from tbm_helpers.data.atlas import cerebra
 from tbm_helpers.data.cohort import Cohort
+from tbm_helpers.data.files.archives import READERS
 from tbm_helpers.data.grid import AXES
 from tbm_helpers.errors import InputError
-from tbm_helpers.files import atomic
 from tbm_helpers.settings import Slicing
+from tbm_helpers.storage import atomic
 
 View = Literal["medial", "axial"]
 Cut = tuple[int, int]  # axis and index on the RAS grid
 
 # The fixed scale runs from a quarter of the template's volume (-1) to four times it (+1).
 LOG_RANGE = float(np.log(4))
-READERS = min(cpu_count(), 4)
 
 
 @dataclass(frozen=True)

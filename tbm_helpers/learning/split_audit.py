@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from tbm_helpers.data.names import key, person_key, person_of
-from tbm_helpers.data.tables import plain_name, read_table, tidy
+from tbm_helpers.data.labels.names import key, person_key, person_of
+from tbm_helpers.data.labels.tables import plain_name, read_table, tidy
 from tbm_helpers.errors import InputError
 
 COLUMNS = {

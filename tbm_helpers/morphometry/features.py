@@ -11,13 +11,13 @@ from nibabel import Nifti1Image
 from nibabel.affines import from_matvec
 from scipy import sparse
 
-from tbm_helpers import files
+from tbm_helpers import storage
 from tbm_helpers.data.atlas import Atlas, cerebra, region_table
 from tbm_helpers.data.cohort import Cohort
+from tbm_helpers.data.files.archives import READERS
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.errors import InputError
 
-READERS = 4  # threads; each holds one volume
 LEAST_SHARE = 0.4  # of a region's volume in CerebrA: about half of it in an ordinary head, which is smaller
 
 
@@ -37,7 +37,7 @@ class Voxels:
         return self.grid.image(volume)
 
     def save(self, path: Path) -> None:
-        with files.atomic(path) as partial, partial.open("wb") as stream:
+        with storage.atomic(path) as partial, partial.open("wb") as stream:
             np.savez(
                 stream,
                 values=self.values,

@@ -10,10 +10,10 @@ from nibabel.affines import voxel_sizes
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 
-from tbm_helpers.data import sources
+from tbm_helpers.data.files import archives
+from tbm_helpers.data.files.headers import Header
+from tbm_helpers.data.files.volumes import read_stored, real_values
 from tbm_helpers.data.grid import Grid
-from tbm_helpers.data.headers import Header
-from tbm_helpers.data.volumes import read_stored, real_values
 from tbm_helpers.errors import InputError
 from tbm_helpers.morphometry.jacobian import jacobian_determinant
 
@@ -50,8 +50,8 @@ def warp_jacobian(path: str | Path) -> Nifti1Image:
 
 def _open(path: str | Path) -> Nifti1Image:
     remedy = "Give an ANTs or FSL displacement field, as .nii or .nii.gz."
-    with sources.naming(path):
-        sources.size(path)
+    with archives.naming(path):
+        archives.size(path)
         try:
             image = nib.load(path)
         except (ImageFileError, HeaderDataError, ValueError) as error:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 from tbm_helpers import paper
-from tbm_helpers.learning.comparison import Entry
-from tbm_helpers.learning.metrics import in_words, pick
+from tbm_helpers.learning.evaluation.comparison import Entry
+from tbm_helpers.learning.evaluation.metrics import in_words, pick
 
 
 def split_title(split: str, leaked: int, tested: int) -> str:

@@ -26,13 +26,13 @@ from cohort_files import (
 
 from tbm_helpers.data.checks import infer_space
 from tbm_helpers.data.demographics import beside_the_paper, demographics
+from tbm_helpers.data.files.scales import guess
+from tbm_helpers.data.files.survey import survey_file
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.data.loading import inspect_cohort, load_cohort, read_map
-from tbm_helpers.data.scales import guess
-from tbm_helpers.data.survey import survey_file
 from tbm_helpers.errors import InputError
 from tbm_helpers.reading import Reading
-from tbm_helpers.views.cohort import plot_contact_sheet
+from tbm_helpers.views.plots.cohort import plot_contact_sheet
 
 
 @pytest.fixture

@@ -26,9 +26,9 @@ from cohort_files import (
     write_zip,
 )
 
-from tbm_helpers.data import survey
+from tbm_helpers.data.files import survey
+from tbm_helpers.data.files.volumes import content_hash
 from tbm_helpers.data.loading import inspect_cohort, load_cohort, read_map
-from tbm_helpers.data.volumes import content_hash
 from tbm_helpers.errors import InputError
 from tbm_helpers.reading import Reading
 

@@ -6,8 +6,8 @@ from cohort_files import DIAGNOSES, PTIDS, adni_files, adni_name, plain, write_c
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tbm_helpers.data import names
-from tbm_helpers.data.labels import read_labels
+from tbm_helpers.data.labels import names
+from tbm_helpers.data.labels.rows import read_labels
 from tbm_helpers.data.loading import inspect_cohort
 from tbm_helpers.errors import InputError
 from tbm_helpers.reading import Reading

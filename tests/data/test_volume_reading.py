@@ -9,8 +9,8 @@ from cohort_files import AFFINE, SHAPE, claiming, image, log_map, plain, save, w
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tbm_helpers.data.headers import read_header
-from tbm_helpers.data.volumes import content_hash, read_planes, read_volume
+from tbm_helpers.data.files.headers import read_header
+from tbm_helpers.data.files.volumes import content_hash, read_planes, read_volume
 from tbm_helpers.errors import InputError
 
 AXES = st.tuples(*map(st.sampled_from, ("LR", "AP", "SI"))).flatmap(st.permutations).map("".join)

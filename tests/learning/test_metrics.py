@@ -4,10 +4,10 @@ import pytest
 from scipy import stats
 from sklearn import metrics as sk
 
-from tbm_helpers.learning.baselines import largest_class, linear
-from tbm_helpers.learning.claims import CANT_TELL, NOT_SUPPORTED, SUPPORTED, judge
-from tbm_helpers.learning.metrics import compare, pick, score
-from tbm_helpers.learning.predictions import by_person, tabulate
+from tbm_helpers.learning.evaluation.claims import CANT_TELL, NOT_SUPPORTED, SUPPORTED, judge
+from tbm_helpers.learning.evaluation.held_out import by_person, tabulate
+from tbm_helpers.learning.evaluation.metrics import compare, pick, score
+from tbm_helpers.learning.linear.baselines import largest_class, linear
 from tbm_helpers.learning.splits import Split, make_splits
 
 GROUPS = np.array(["CN", "MCI", "AD"])

@@ -7,11 +7,11 @@ from matplotlib.cbook import get_sample_data
 from PIL import Image, ImageOps
 
 from tbm_helpers.errors import InputError
-from tbm_helpers.learning import pretrained
-from tbm_helpers.learning.backend import keras
 from tbm_helpers.learning.slices import make_slices
 from tbm_helpers.learning.splits import make_splits
-from tbm_helpers.learning.training import fit, tasks
+from tbm_helpers.learning.training import pretrained
+from tbm_helpers.learning.training.backend import keras
+from tbm_helpers.learning.training.fitting import fit, tasks
 from tbm_helpers.settings import Settings
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from nibabel.affines import apply_affine
 
-from tbm_helpers.learning import saliency
-from tbm_helpers.learning.backend import keras
+from tbm_helpers.learning.evaluation import saliency
 from tbm_helpers.learning.slices import make_slices, plan_slices
+from tbm_helpers.learning.training.backend import keras
 
 
 def looking_at(spot):

@@ -4,9 +4,9 @@ import pytest
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
-from tbm_helpers.learning import severity
-from tbm_helpers.learning.predictions import probabilities
-from tbm_helpers.learning.severity import View, cross_validate, fit_severity, make_views
+from tbm_helpers.learning.evaluation.held_out import probabilities
+from tbm_helpers.learning.linear import severity
+from tbm_helpers.learning.linear.severity import Preparation, cross_validate, fit_severity, make_views
 from tbm_helpers.learning.splits import make_splits
 
 MASK, VOXEL_MM = np.ones((8, 8, 6), bool), np.full(3, 6.0)
@@ -59,7 +59,7 @@ def test_noise_scores_at_chance():
 def test_a_candidate_is_scikit_learns_ridge_regression(monkeypatch):
     monkeypatch.setattr(severity, "PENALTIES", np.array([2.0]))
     table, x = cohort(30, 0.5, 2)
-    view = View("tbm", 0, False)
+    view = Preparation("tbm", 0, False)
     _, candidates = fit_severity({view: x}, table, np.arange(30))
     ours = next(each for each in candidates if each.kept == 1).weights
     theirs = Ridge(2.0 * x.shape[1]).fit(x / x.std(axis=0), np.arange(30) % 3).coef_ / x.std(axis=0)
@@ -68,5 +68,5 @@ def test_a_candidate_is_scikit_learns_ridge_regression(monkeypatch):
 
 def test_mirroring_gives_a_brain_and_its_mirror_image_the_same_features():
     volume = np.random.default_rng(0).random(MASK.shape)
-    one, other = View("tbm", 8, True).of(np.stack([volume.ravel(), volume[::-1].ravel()]), MASK, VOXEL_MM)
+    one, other = Preparation("tbm", 8, True).of(np.stack([volume.ravel(), volume[::-1].ravel()]), MASK, VOXEL_MM)
     assert one == pytest.approx(other, abs=1e-6)

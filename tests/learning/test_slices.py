@@ -10,12 +10,12 @@ from PIL import Image
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.data.loading import load_cohort
 from tbm_helpers.errors import InputError
+from tbm_helpers.learning.evaluation.leakage import leak_by_spacing
 from tbm_helpers.learning.export import export_slices
-from tbm_helpers.learning.leakage import leak_by_spacing
 from tbm_helpers.learning.slices import make_slices, plan_slices, png_route
 from tbm_helpers.reading import Reading
 from tbm_helpers.settings import Slicing
-from tbm_helpers.views.slices import plot_slices
+from tbm_helpers.views.plots.slices import plot_slices
 
 
 def marked_cohort(folder, codes="RAS", planes=30):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tbm_helpers.errors import InputError
-from tbm_helpers.learning.baselines import largest_class
+from tbm_helpers.learning.linear.baselines import largest_class
 from tbm_helpers.learning.slices import SliceSet, paper_rows
 from tbm_helpers.learning.splits import make_splits, shuffle_labels, site_splits, without_strangers
 

@@ -6,14 +6,14 @@ import pytest
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
 from tbm_helpers.errors import InputError
-from tbm_helpers.learning import epochs
-from tbm_helpers.learning.backend import keras
-from tbm_helpers.learning.devices import choose_devices
-from tbm_helpers.learning.networks import alexnet, layer_table, small_kernel_alexnet
-from tbm_helpers.learning.predictions import probabilities
+from tbm_helpers.learning.evaluation.held_out import probabilities
 from tbm_helpers.learning.slices import make_slices
 from tbm_helpers.learning.splits import make_splits
-from tbm_helpers.learning.training import Task, fit
+from tbm_helpers.learning.training import epochs
+from tbm_helpers.learning.training.backend import keras
+from tbm_helpers.learning.training.devices import choose_devices
+from tbm_helpers.learning.training.fitting import Task, fit
+from tbm_helpers.learning.training.networks import alexnet, layer_table, small_kernel_alexnet
 from tbm_helpers.settings import Settings
 
 SETTINGS = Settings(epochs=4, jobs=1, device="cpu", learning_rate=0.02, batch_size=16, precision="float32")
@@ -99,7 +99,7 @@ def test_a_fit_stopped_by_a_full_disk_resumes_to_the_unbroken_result(task, fitte
 
 def test_a_fit_is_reused_until_its_data_network_split_or_settings_change(task, fitted, monkeypatch):
     trained = []
-    monkeypatch.setattr("tbm_helpers.learning.training._fit_one", lambda *arguments: trained.append(arguments))
+    monkeypatch.setattr("tbm_helpers.learning.training.fitting._fit_one", lambda *arguments: trained.append(arguments))
     folder = fitted.folder.parent
     fit([task], SETTINGS, folder)
     assert not trained

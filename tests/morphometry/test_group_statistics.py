@@ -12,14 +12,15 @@ from tbm_helpers.data.atlas import cerebra, resample
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.data.loading import load_cohort
 from tbm_helpers.errors import InputError
-from tbm_helpers.morphometry import population, statistics
-from tbm_helpers.morphometry.clusters import cluster_table, planted_effect, recovery_table, save_maps
-from tbm_helpers.morphometry.design import make_design
 from tbm_helpers.morphometry.features import Voxels, gather_voxels
-from tbm_helpers.morphometry.simulation import simulate_cohort
-from tbm_helpers.morphometry.statistics import Difference, compare_regions, compare_voxels
-from tbm_helpers.views import anatomy
-from tbm_helpers.views.statistics import plot_differences, plot_region_effects, plot_regions
+from tbm_helpers.morphometry.simulation import population
+from tbm_helpers.morphometry.simulation.cohorts import simulate_cohort
+from tbm_helpers.morphometry.statistics import inference
+from tbm_helpers.morphometry.statistics.clusters import cluster_table, planted_effect, recovery_table, save_maps
+from tbm_helpers.morphometry.statistics.design import make_design
+from tbm_helpers.morphometry.statistics.inference import Difference, compare_regions, compare_voxels
+from tbm_helpers.views.plots import anatomy
+from tbm_helpers.views.plots.statistics import plot_differences, plot_region_effects, plot_regions
 
 
 def table(diagnoses, **columns):
@@ -85,7 +86,7 @@ def test_the_threshold_separates_the_significant_voxels(rng, permutations):
 
 
 def test_the_threshold_is_the_one_that_nilearns_own_permutations_give(rng, monkeypatch):
-    monkeypatch.setattr(statistics, "BATCH", 70_000)
+    monkeypatch.setattr(inference, "BATCH", 70_000)
     people = table(["CN", "MCI", "AD"] * 15, sex=rng.choice(["F", "M"], 45))
     people["age"] = rng.normal(70, 3, 45) + 4 * (people.diagnosis == "AD")
     values = rng.normal(size=(45, 100)) + 0.3 * people.age.to_numpy()[:, None]

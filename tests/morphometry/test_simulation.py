@@ -5,13 +5,13 @@ import pytest
 from nibabel.affines import apply_affine
 from scipy import ndimage
 
-from tbm_helpers import files
+from tbm_helpers import storage
 from tbm_helpers.data.atlas import Atlas
 from tbm_helpers.data.loading import load_cohort
 from tbm_helpers.errors import InputError
-from tbm_helpers.morphometry import population
-from tbm_helpers.morphometry.flow import moser_flow
-from tbm_helpers.morphometry.simulation import group_sizes, simulate_cohort, simulate_scan
+from tbm_helpers.morphometry.simulation import population
+from tbm_helpers.morphometry.simulation.cohorts import group_sizes, simulate_cohort, simulate_scan
+from tbm_helpers.morphometry.simulation.flow import moser_flow
 
 # Shi et al. 2009: (percent against controls, Cohen's d)
 SHI = {
@@ -109,7 +109,7 @@ def test_maps_are_positive_marked_simulated_and_one_in_the_background(large):
     assert jacobians.min() > 0
     assert (jacobians[:, nib.load(folder / "reference/mask.nii.gz").get_fdata() == 0] == 1).all()
     assert nib.load(folder / "sim-001_jacobian.nii.gz").header["descrip"] == b"simulated"
-    assert files.read_json(folder / "cohort.json")["simulated"] is True
+    assert storage.read_json(folder / "cohort.json")["simulated"] is True
 
 
 def test_a_cohorts_map_is_the_jacobian_of_a_fold_free_deformation(tmp_path, scan):
@@ -150,7 +150,7 @@ def test_a_seed_gives_the_same_bytes_whatever_the_jobs_and_another_seed_does_not
 
 
 def test_an_interrupted_simulation_is_no_cohort_until_it_is_run_again(tmp_path, monkeypatch):
-    real = files.atomic
+    real = storage.atomic
 
     def full_disk(path):
         if path.name.startswith("sim-009"):

@@ -7,7 +7,7 @@ from nibabel.affines import apply_affine, from_matvec
 from tbm_helpers.data.loading import load_cohort
 from tbm_helpers.errors import InputError
 from tbm_helpers.morphometry.features import Summariser, Voxels, gather_voxels
-from tbm_helpers.morphometry.simulation import simulate_cohort
+from tbm_helpers.morphometry.simulation.cohorts import simulate_cohort
 
 SLOPE = np.array([0.004, -0.002, 0.006])
 

@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tbm_helpers.data.files.volumes import read_volume
 from tbm_helpers.data.loading import inspect_cohort
-from tbm_helpers.data.volumes import read_volume
 from tbm_helpers.errors import InputError
-from tbm_helpers.files import read_json, write_json
 from tbm_helpers.morphometry.registration import batch, building
 from tbm_helpers.morphometry.registration.batch import make_maps
 from tbm_helpers.morphometry.registration.fields import values
@@ -18,7 +17,8 @@ from tbm_helpers.morphometry.registration.folder import MapFolder
 from tbm_helpers.morphometry.registration.scans import scans_from_paths
 from tbm_helpers.morphometry.registration.template import Template, mni_template
 from tbm_helpers.morphometry.registration.workers import Failure, each
-from tbm_helpers.morphometry.simulation import simulate_scan
+from tbm_helpers.morphometry.simulation.cohorts import simulate_scan
+from tbm_helpers.storage import read_json, write_json
 
 
 @pytest.fixture(scope="module", autouse=True)

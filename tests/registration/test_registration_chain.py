@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from nibabel import Nifti1Image
 
+from tbm_helpers.data.files.volumes import read_volume
 from tbm_helpers.data.grid import Grid
-from tbm_helpers.data.volumes import read_volume
 from tbm_helpers.errors import InputError
 from tbm_helpers.morphometry.jacobian import jacobian_determinant
 from tbm_helpers.morphometry.registration import fields, rehearsal
@@ -13,7 +13,7 @@ from tbm_helpers.morphometry.registration.fields import values
 from tbm_helpers.morphometry.registration.intensity import correct_bias, grey_matter
 from tbm_helpers.morphometry.registration.quality import assess
 from tbm_helpers.morphometry.registration.template import mni_template
-from tbm_helpers.morphometry.simulation import simulate_scan
+from tbm_helpers.morphometry.simulation.cohorts import simulate_scan
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import pytest
 from nibabel import Nifti1Image
 from scipy import ndimage
 
-from tbm_helpers.data.volumes import read_volume
+from tbm_helpers.data.files.volumes import read_volume
 from tbm_helpers.morphometry.registration.alignment import align
 from tbm_helpers.morphometry.registration.chain import register
 from tbm_helpers.morphometry.registration.fields import grid_of, points, sample, values

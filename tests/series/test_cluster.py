@@ -6,10 +6,10 @@ import time
 import pandas as pd
 import pytest
 
-from tbm_helpers.learning.devices import cluster
 from tbm_helpers.learning.slices import make_slices
 from tbm_helpers.learning.splits import make_splits
-from tbm_helpers.learning.training import fit, held_out_predictions, tasks
+from tbm_helpers.learning.training.devices import cluster
+from tbm_helpers.learning.training.fitting import fit, held_out_predictions, tasks
 from tbm_helpers.settings import Settings
 
 distributed = pytest.importorskip("distributed")
@@ -40,7 +40,7 @@ def kill_a_busy_worker(client, ready):
 
 def test_folds_on_a_cluster_survive_a_killed_worker(two_workers, simulated, tmp_path):
     def dense(shape, classes):
-        from tbm_helpers.learning.backend import keras
+        from tbm_helpers.learning.training.backend import keras
 
         return keras.Sequential([keras.Input(shape), keras.layers.Flatten(), keras.layers.Dense(classes, "softmax")])
 
@@ -58,7 +58,7 @@ def test_folds_on_a_cluster_survive_a_killed_worker(two_workers, simulated, tmp_
 def test_registrations_on_a_cluster_survive_a_killed_worker(two_workers, tmp_path):
     from tbm_helpers.morphometry.registration.batch import make_maps
     from tbm_helpers.morphometry.registration.scans import scans_from_paths
-    from tbm_helpers.morphometry.simulation import simulate_scan
+    from tbm_helpers.morphometry.simulation.cohorts import simulate_scan
 
     paths = [tmp_path / f"person{seed}.nii" for seed in range(2)]
     for seed, path in enumerate(paths):

@@ -5,11 +5,11 @@ import sys
 import pandas as pd
 import pytest
 
-from tbm_helpers.cli import main
 from tbm_helpers.errors import InputError
-from tbm_helpers.files import read_own_table, write_table
+from tbm_helpers.run.cli import main
+from tbm_helpers.run.study import open_study
 from tbm_helpers.settings import resolve
-from tbm_helpers.study import open_study
+from tbm_helpers.storage import read_own_table, write_table
 
 
 @pytest.fixture(autouse=True)
@@ -97,8 +97,8 @@ def test_the_report_follows_any_notebook_that_ran_and_weights_rerun_only_their_o
         ran.append(notebook.name[:2])
         return 0
 
-    monkeypatch.setattr("tbm_helpers.pipeline.execute", execute)
-    monkeypatch.setattr("tbm_helpers.pipeline.count_gpus_apart", lambda: 0)
+    monkeypatch.setattr("tbm_helpers.run.series.execute", execute)
+    monkeypatch.setattr("tbm_helpers.run.series.count_gpus_apart", lambda: 0)
     command = ["run", "--out", "run", "-p", "subjects", "15", "-p", "voxel_mm", "6"]
     assert main(command) == 0
     ran.clear()

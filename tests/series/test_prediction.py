@@ -6,19 +6,19 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tbm_helpers.cli import main
 from tbm_helpers.errors import InputError
-from tbm_helpers.files import read_json, write_json
-from tbm_helpers.learning import modalities
-from tbm_helpers.learning.predictor import FILE, Predictor
-from tbm_helpers.learning.severity import make_views
+from tbm_helpers.learning.linear import modalities
+from tbm_helpers.learning.linear.recommended import FILE, RecommendedModel
+from tbm_helpers.learning.linear.severity import make_views
 from tbm_helpers.morphometry.registration.batch import make_maps
 from tbm_helpers.morphometry.registration.scans import scans_from_paths
 from tbm_helpers.morphometry.registration.template import mni_template
-from tbm_helpers.morphometry.simulation import simulate_cohort, simulate_scan
+from tbm_helpers.morphometry.simulation.cohorts import simulate_cohort, simulate_scan
 from tbm_helpers.prediction import predict_scans
 from tbm_helpers.reading import Reading
-from tbm_helpers.study import open_study
+from tbm_helpers.run.cli import main
+from tbm_helpers.run.study import open_study
+from tbm_helpers.storage import read_json, write_json
 
 
 def trained(out, **parameters):
@@ -27,7 +27,7 @@ def trained(out, **parameters):
     voxels, folder = study.voxels(), modalities.registration_of(study.cohort)
     measures = modalities.modality_features(study.cohort, folder) if folder else {"tbm": voxels.values}
     views = make_views(measures, voxels.mask, voxels.grid.voxel_mm)
-    Predictor.fit(study.cohort, voxels, views, 0, "").save(study.path("models/recommended"), study.cohort)
+    RecommendedModel.fit(study.cohort, voxels, views, 0, "").save(study.path("models/recommended"), study.cohort)
     return out
 
 

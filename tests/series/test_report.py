@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pandas as pd
 
-from tbm_helpers.files import read_own_table
-from tbm_helpers.views.report import write_report
+from tbm_helpers.storage import read_own_table
+from tbm_helpers.views.report.page import write_report
 
 
 def test_the_report_stands_alone_and_shows_no_single_person(smoke):

@@ -8,8 +8,8 @@ import time
 import pandas as pd
 import pytest
 
-from tbm_helpers.files import read_own_table
-from tbm_helpers.pipeline import shipped_notebooks
+from tbm_helpers.run.series import shipped_notebooks
+from tbm_helpers.storage import read_own_table
 
 NOTEBOOKS = {path.name[:2]: path for path in shipped_notebooks()}
 

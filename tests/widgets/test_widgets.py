@@ -22,7 +22,7 @@ from tbm_helpers.data.loading import load_cohort
 from tbm_helpers.errors import InputError
 from tbm_helpers.learning.slices import make_slices, paper_rows, plan_slices
 from tbm_helpers.learning.splits import make_splits
-from tbm_helpers.morphometry.simulation import simulate_cohort
+from tbm_helpers.morphometry.simulation.cohorts import simulate_cohort
 from tbm_helpers.settings import Settings
 from tbm_helpers.views.widgets import browse, jacobian_playground, network_view, quiz
 from tbm_helpers.views.widgets.deformation import Deformation

@@ -9,11 +9,12 @@ import pandas as pd
 from filelock import FileLock
 from joblib import Parallel, delayed
 
-from tbm_helpers import files
-from tbm_helpers.data import sources
-from tbm_helpers.data.headers import parts, read_header
+from tbm_helpers import storage
+from tbm_helpers.data.files import archives
+from tbm_helpers.data.files.archives import READERS
+from tbm_helpers.data.files.headers import parts, read_header
+from tbm_helpers.data.files.volumes import hash_stored, read_stored, read_volume
 from tbm_helpers.data.loading import UNORIENTED_NOTE
-from tbm_helpers.data.volumes import hash_stored, read_stored, read_volume
 from tbm_helpers.errors import InputError
 from tbm_helpers.morphometry.registration.building import Builder
 from tbm_helpers.morphometry.registration.chain import register
@@ -87,17 +88,19 @@ def _identify(scans: pd.DataFrame, earlier: dict[str, Record], orientation: str)
     def content(scan: str, path: str) -> Record:
         try:
             header = read_header(path, orientation)
-            stamp = files.digest(path, orientation, [sources.stamp(part) for part in parts(path).values()])
+            stamp = storage.digest(path, orientation, [archives.stamp(part) for part in parts(path).values()])
             known = earlier.get(scan, {})
             if known.get("stamp") == stamp:
                 key = known["key"]
             else:
-                key = files.digest(hash_stored(read_stored(header), header), header.affine.tolist())
+                key = storage.digest(hash_stored(read_stored(header), header), header.affine.tolist())
         except InputError as error:
             return {"qc": {"reason": str(error)}}
         return {"stamp": stamp, "key": key, "path": path, "unoriented": not header.oriented}
 
-    contents = Parallel(4, require="sharedmem")(delayed(content)(row.scan, str(row.path)) for row in scans.itertuples())
+    contents = Parallel(READERS, require="sharedmem")(
+        delayed(content)(row.scan, str(row.path)) for row in scans.itertuples()
+    )
     people = json.loads(scans.reindex(columns=PERSON).to_json(orient="records"))
     return {person["scan"]: found | {"person": person} for person, found in zip(people, contents, strict=True)}
 
@@ -122,7 +125,7 @@ def _own_template(folder: MapFolder, wanted: dict[str, Record]) -> Path | None:
     """The template that the folder's maps are on, if this version's maps would match them."""
     if not (described := folder.root / "reference" / "template.json").exists():
         return None
-    if files.read_json(described)["recipe"] == RECIPE:
+    if storage.read_json(described)["recipe"] == RECIPE:
         return described.with_name("template.nii.gz")
     if left := sorted({*folder.records()} - {*wanted}):
         raise InputError(

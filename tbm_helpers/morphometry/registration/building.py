@@ -11,10 +11,10 @@ import pandas as pd
 from nibabel import Nifti1Image
 from nibabel.affines import from_matvec
 
-from tbm_helpers import files
+from tbm_helpers import storage
 from tbm_helpers.data.atlas import Atlas, cerebra, resample
+from tbm_helpers.data.files.volumes import content_hash, read_volume
 from tbm_helpers.data.grid import Grid
-from tbm_helpers.data.volumes import content_hash, read_volume
 from tbm_helpers.errors import InputError
 from tbm_helpers.morphometry.registration import chain, quality
 from tbm_helpers.morphometry.registration.alignment import SLAB_MM, align, foreground, thickness_mm
@@ -79,7 +79,7 @@ class Builder:
         return folder
 
     def _kept(self, make: Callable[[], Template], *key: object) -> Path:
-        folder = self.cache / files.digest(RECIPE, key)
+        folder = self.cache / storage.digest(RECIPE, key)
         self.used.add(folder)
         if not folder.exists():
             if isinstance(made := attempt(make), Failure):
@@ -136,7 +136,7 @@ def choose_members(scans: pd.DataFrame, seed: int) -> pd.DataFrame:
     controls = scans[scans.diagnosis == "CN"]
     people = (controls if len(controls) else scans).sort_values("scan").drop_duplicates("participant_id")
     # Drawn by each person's own hash, so that the order of the rows plays no part.
-    draw = np.argsort([files.digest(seed, person) for person in people.participant_id])
+    draw = np.argsort([storage.digest(seed, person) for person in people.participant_id])
     return people.iloc[draw[: min(MEMBERS, int(MEMBER_SHARE * len(people)))]]
 
 

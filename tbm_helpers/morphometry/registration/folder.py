@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tbm_helpers import files
-from tbm_helpers.data.headers import READABLE
-from tbm_helpers.data.survey import ON_TEMPLATE
-from tbm_helpers.data.tables import read_table
+from tbm_helpers import storage
+from tbm_helpers.data.files.headers import READABLE
+from tbm_helpers.data.files.survey import ON_TEMPLATE
+from tbm_helpers.data.labels.tables import read_table
 from tbm_helpers.errors import InputError
 from tbm_helpers.morphometry.registration import quality
 from tbm_helpers.morphometry.registration.chain import Registered
@@ -41,7 +41,7 @@ class MapFolder:
 
     def table(self, name: str) -> pd.DataFrame:
         """`qc` or `volumes`."""
-        return files.read_own_table(self.root / f"{name}.csv")
+        return storage.read_own_table(self.root / f"{name}.csv")
 
     def claim(self) -> None:
         """Take the folder, unless it holds files that would be overwritten, or read as maps."""
@@ -57,7 +57,7 @@ class MapFolder:
             ) from error
 
     def records(self) -> dict[str, Record]:
-        return {path.stem: files.read_json(path) for path in sorted(self.state.glob("scans/*.json"))}
+        return {path.stem: storage.read_json(path) for path in sorted(self.state.glob("scans/*.json"))}
 
     def people(self) -> dict[str, Record]:
         """Who each scan is, by the label table as it stands, which the user may have filled in."""
@@ -69,7 +69,7 @@ class MapFolder:
         return {row["scan"]: {name: cell or None for name, cell in row.items()} for row in rows if "scan" in row}
 
     def remember(self, scan: str, record: Record) -> None:
-        files.write_json(self.state / "scans" / f"{scan}.json", record)
+        storage.write_json(self.state / "scans" / f"{scan}.json", record)
 
     def holds(self, scan: str, record: Record) -> bool:
         """Whether all that `record` promises is still there."""
@@ -103,7 +103,7 @@ class MapFolder:
         for source in template.iterdir():
             copy = self.root / "reference" / source.name
             if not copy.exists() or copy.read_bytes() != source.read_bytes():
-                with files.atomic(copy) as partial:
+                with storage.atomic(copy) as partial:
                     shutil.copyfile(source, partial)
 
     def write_scan(self, scan: str, registered: Registered) -> Record:
@@ -129,16 +129,16 @@ class MapFolder:
         members = [record.get("key") in template.members for record in records.values()]
         rows = rows.assign(passed=rows.reason == "", in_template=rows.participant_id.isin(rows.participant_id[members]))
         qc = rows.reindex(columns=QC).astype({"folded_voxels": "Int64"})
-        files.write_table(self.root / "qc.csv", qc)
+        storage.write_table(self.root / "qc.csv", qc)
         if not qc.passed.any():
             return qc
         volumes = {scan: pd.DataFrame(records[scan]["volumes"]) for scan in qc.scan[qc.passed]}
-        files.write_table(self.root / "volumes.csv", pd.concat(volumes, names=["scan"]).reset_index("scan"))
+        storage.write_table(self.root / "volumes.csv", pd.concat(volumes, names=["scan"]).reset_index("scan"))
         if failed := int((~qc.passed).sum()):
             notes = [*notes, f"{failed} of {len(qc)} scans failed registration and are left out; qc.csv says why."]
         description = {"format": 1, "simulated": False, "scale": "plain", "space": template.grid.space, "notes": notes}
-        files.write_json(self.root / "cohort.json", description)
+        storage.write_json(self.root / "cohort.json", description)
         self._keep_edits()
         for folder in (self.state, self.root):
-            files.write_table(folder / "participants.tsv", rows.loc[rows.passed, [*PERSON, "in_template"]])
+            storage.write_table(folder / "participants.tsv", rows.loc[rows.passed, [*PERSON, "in_template"]])
         return qc

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from tbm_helpers import files
+from tbm_helpers import storage
 from tbm_helpers.morphometry.registration.chain import Registered
 
 LOWEST_SIMILARITY, LOWEST_COVERAGE, SCALES = 0.6, 0.8, (0.4, 1.5)
@@ -60,5 +60,5 @@ def save_overlay(path: Path, registered: Registered) -> None:
         pixels[(template > 0.55) & ~ndimage.minimum_filter(template > 0.55, 2)] = OUTLINE
         picture.paste(Image.fromarray(np.rot90(pixels)), (left, 0))
         left += len(pixels)
-    with files.atomic(path) as partial:
+    with storage.atomic(path) as partial:
         picture.save(partial, compress_level=1)

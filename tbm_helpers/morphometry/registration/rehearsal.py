@@ -9,7 +9,7 @@ from nibabel.eulerangles import euler2mat
 from tbm_helpers.data.atlas import cerebra
 from tbm_helpers.morphometry.registration.chain import Registered
 from tbm_helpers.morphometry.registration.fields import points, sample, values
-from tbm_helpers.morphometry.simulation import SimulatedScan
+from tbm_helpers.morphometry.simulation.cohorts import SimulatedScan
 
 REGIONS = ("lateral_ventricle", "hippocampus", "amygdala", "thalamus", "putamen", "caudate")
 

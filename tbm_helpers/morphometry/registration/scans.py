@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from tbm_helpers.data import names
-from tbm_helpers.data.diagnoses import Diagnosis
-from tbm_helpers.data.labels import Row, read_labels
-from tbm_helpers.data.layouts import Layout, choose_volumes, find_layout
-from tbm_helpers.data.matching import Findings, Match, match_folders, match_table
-from tbm_helpers.data.people import choose_scans, scan_table
-from tbm_helpers.data.sources import Source
+from tbm_helpers.data.files.archives import Source
+from tbm_helpers.data.files.layouts import Layout, choose_volumes, find_layout
+from tbm_helpers.data.labels import names
+from tbm_helpers.data.labels.diagnoses import Diagnosis
+from tbm_helpers.data.labels.matching import Findings, Match, match_folders, match_table
+from tbm_helpers.data.labels.people import choose_scans, scan_table
+from tbm_helpers.data.labels.rows import Row, read_labels
 from tbm_helpers.errors import InputError
 from tbm_helpers.reading import Reading
 

@@ -11,10 +11,10 @@ from nibabel import Nifti1Image
 from nibabel.affines import from_matvec
 from scipy import ndimage
 
-from tbm_helpers import files
+from tbm_helpers import storage
 from tbm_helpers.data.atlas import Atlas, cerebra, icbm152, resample
+from tbm_helpers.data.files.volumes import read_volume
 from tbm_helpers.data.grid import Grid, Space
-from tbm_helpers.data.volumes import read_volume
 from tbm_helpers.morphometry.registration.fields import box_around, shrink, values
 from tbm_helpers.morphometry.registration.intensity import tissue_levels
 
@@ -43,7 +43,7 @@ class Template:
     @property
     def key(self) -> str:
         voxels = hashlib.sha256(values(self.t1).tobytes() + self.atlas.labels.tobytes()).hexdigest()
-        return files.digest(self.recipe, voxels, self.t1.affine.tolist(), self.grid.affine.tolist(), self.grid.shape)
+        return storage.digest(self.recipe, voxels, self.t1.affine.tolist(), self.grid.affine.tolist(), self.grid.shape)
 
     def planes(self, kept: slice) -> "Template":
         """The same template, with maps of only these axial planes."""
@@ -56,17 +56,17 @@ class Template:
         anatomy = self.anatomy
         mask = brain_mask(anatomy)
         images = {"template": anatomy, "mask": mask.astype(np.uint8), "atlas": self.atlas.labels}
-        with files.atomic(folder) as partial:
+        with storage.atomic(folder) as partial:
             partial.mkdir()
             for name, array in images.items():
                 self.grid.image(array).to_filename(partial / f"{name}.nii.gz")
             self.t1.to_filename(partial / "target.nii.gz")
             description = {"name": self.name, "space": self.grid.space, "members": self.members, "recipe": self.recipe}
-            files.write_json(partial / "template.json", description)
+            storage.write_json(partial / "template.json", description)
 
     @classmethod
     def load(cls, folder: Path) -> "Template":
-        description = files.read_json(folder / "template.json")
+        description = storage.read_json(folder / "template.json")
         labels = read_volume(folder / "atlas.nii.gz")
         grid = Grid(labels.shape, labels.affine, description["space"])
         atlas = Atlas(grid.image(values(labels).astype(np.uint8)))

@@ -9,8 +9,8 @@ from scipy import ndimage
 from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.views.style import upright
 from tbm_helpers.views.widgets.canvas import WIDTH, Box, Canvas
+from tbm_helpers.views.widgets.colours import PLAIN_GREY, ColourScale
 from tbm_helpers.views.widgets.layers import Layer
-from tbm_helpers.views.widgets.scales import PLAIN_GREY, Scale
 
 Voxel = tuple[int, int, int]
 LANDMARKS = ("left hippocampus", "right hippocampus", "left lateral ventricle", "right lateral ventricle")
@@ -47,7 +47,7 @@ def _plane(volume: np.ndarray, axis: int, index: int) -> np.ndarray:
     return np.ascontiguousarray(upright(volume[(slice(None),) * axis + (index,)]))
 
 
-class Brain:
+class Anatomy:
     def __init__(self, cohort: Cohort) -> None:
         self.grid, self.mask, self.atlas = cohort.grid, cohort.mask, cohort.atlas
         anatomy = cohort.anatomy
@@ -66,7 +66,7 @@ class Brain:
             panes.append(Pane(axis, (int(x), int(y), int(x) + int(width), int(y) + int(height)), self.grid.shape))
         return panes
 
-    def draw(self, canvas: Canvas, pane: Pane, index: int, layer: Layer, scale: Scale, opacity: float) -> None:
+    def draw(self, canvas: Canvas, pane: Pane, index: int, layer: Layer, scale: ColourScale, opacity: float) -> None:
         values, grey, inside = (_plane(volume, pane.axis, index) for volume in (layer.values, self.grey, self.mask))
         canvas.place(scale.paint(values, grey, opacity if layer.sparse else opacity * inside), pane.box)
 

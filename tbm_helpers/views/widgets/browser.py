@@ -16,11 +16,11 @@ from tbm_helpers.errors import InputError
 from tbm_helpers.learning.slices import plan_slices
 from tbm_helpers.settings import Slicing
 from tbm_helpers.views.style import GROUP_COLOURS
-from tbm_helpers.views.widgets.brain import CROSSHAIR, LANDMARKS, SLICE_MARK, Brain, Pane, Voxel
+from tbm_helpers.views.widgets.brain import CROSSHAIR, LANDMARKS, SLICE_MARK, Anatomy, Pane, Voxel
 from tbm_helpers.views.widgets.canvas import FAINT, INK, WIDTH, Canvas, shortened
+from tbm_helpers.views.widgets.colours import LOG_JACOBIAN, ColourScale
 from tbm_helpers.views.widgets.layers import Layer, Layers, overlay_layer
 from tbm_helpers.views.widgets.panel import Panel, row, scan_picker
-from tbm_helpers.views.widgets.scales import LOG_JACOBIAN, Scale
 
 PERSON, SIDE_BY_SIDE = "a person", "groups side by side"
 HIGHEST, LOWEST, MIDDLE = "highest value", "lowest value", "middle of the brain"
@@ -47,14 +47,14 @@ def browse(
 class Browser(Panel):
     def __init__(self, cohort: Cohort, overlay: Layer | None, show: str | None, settings: Slicing | None) -> None:
         super().__init__()
-        self.cohort, self.brain, self.layers = cohort, Brain(cohort), Layers(cohort, self.say)
+        self.cohort, self.brain, self.layers = cohort, Anatomy(cohort), Layers(cohort, self.say)
         self.cuts = plan_slices(cohort, "axial", settings).cuts
         self._views = self._list_views(overlay)
         first = show or (list(self._views)[-1] if overlay else PERSON)
         if first not in self._views:
             raise InputError(f"There is no view {first!r} of this cohort. Choose one of: {', '.join(self._views)}.")
         self._make_controls(first)
-        self._usual_scale: Scale | None = None
+        self._usual_scale: ColourScale | None = None
         if overlay and overlay.values.any():
             self._move(self.brain.extreme(overlay, 1 if overlay.values.max() >= -overlay.values.min() else -1))
         else:
@@ -161,7 +161,7 @@ class Browser(Panel):
             if axis != pane.axis:
                 canvas.pen.line(pane.line(axis, index), CROSSHAIR)
 
-    def _value_line(self, layers: list[Layer], scale: Scale) -> str:
+    def _value_line(self, layers: list[Layer], scale: ColourScale) -> str:
         if not (self.brain.mask[self.voxel] or (layers[0].sparse and layers[0].values[self.voxel])):
             return "Outside the brain"
         if layers[0].sparse and not layers[0].values[self.voxel]:

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from tbm_helpers.views.style import SIDES
-from tbm_helpers.views.widgets.scales import PLAIN_GREY, Scale
+from tbm_helpers.views.widgets.colours import PLAIN_GREY, ColourScale
 
 WIDTH = 1200
 PAPER, INK, FAINT = "#000000", "#F2F2F2", "#A8A8A8"
@@ -53,7 +53,7 @@ class Canvas:
             self.pen.rectangle((left - 1, box[1] + 2, left + size * 0.8, box[1] + size + 5), PAPER)
             self.text(x, box[1] + 2, side, size, align=align)
 
-    def bar(self, scale: Scale, left: int, top: int, width: int) -> None:
+    def bar(self, scale: ColourScale, left: int, top: int, width: int) -> None:
         values = np.linspace(scale.low, scale.limit, width)[None]
         self.place(scale.paint(values, np.array(PLAIN_GREY)), (left, top, left + width, top + 14))
         for share in np.linspace(0, 1, 5 if width > 400 else 3):

@@ -10,11 +10,11 @@ from scipy.special import bdtrc
 from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.data.grid import AXES
 from tbm_helpers.views.style import GROUP_COLOURS
-from tbm_helpers.views.widgets.brain import LANDMARKS, Brain
+from tbm_helpers.views.widgets.brain import LANDMARKS, Anatomy
 from tbm_helpers.views.widgets.canvas import INK, WIDTH, Canvas
+from tbm_helpers.views.widgets.colours import LOG_JACOBIAN
 from tbm_helpers.views.widgets.layers import Layer, Layers
 from tbm_helpers.views.widgets.panel import Panel, row
-from tbm_helpers.views.widgets.scales import LOG_JACOBIAN
 
 
 def quiz(cohort: Cohort, seed: int = 0) -> "Quiz":
@@ -25,7 +25,7 @@ def quiz(cohort: Cohort, seed: int = 0) -> "Quiz":
 class Quiz(Panel):
     def __init__(self, cohort: Cohort, seed: int) -> None:
         super().__init__()
-        self.cohort, self.brain, self.layers = cohort, Brain(cohort), Layers(cohort)
+        self.cohort, self.brain, self.layers = cohort, Anatomy(cohort), Layers(cohort)
         # Equal numbers from each group, so that always naming the largest one earns no more than chance.
         shuffled = cohort.people.sample(frac=1, random_state=seed)
         fewest = min((shuffled.diagnosis == group).sum() for group in cohort.groups)

@@ -13,17 +13,17 @@ from nibabel.spatialimages import SpatialImage
 
 from tbm_helpers.data.checks import same_grid
 from tbm_helpers.data.cohort import Cohort
+from tbm_helpers.data.files.archives import READERS
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.errors import InputError
-from tbm_helpers.learning.slices import READERS
-from tbm_helpers.views.widgets.scales import LOG_JACOBIAN, Scale, fitted
+from tbm_helpers.views.widgets.colours import LOG_JACOBIAN, ColourScale, fitted
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
     title: str
     values: np.ndarray
-    scale: Scale
+    scale: ColourScale
     against: str = "the template"
     sparse: bool = False  # zero means "nothing here", wherever the brain's mask lies
 
@@ -42,9 +42,13 @@ class Layers:
     def _read(self, row: int) -> np.ndarray:
         return np.asarray(self.cohort.read(row).dataobj)
 
-    def _scale(self, change: float) -> Scale:
+    def _scale(self, change: float) -> ColourScale:
         """One scale for everyone, so that colours can be compared between people and between groups."""
-        return Scale(float(np.log1p(change))) if self._units == LOG_JACOBIAN else Scale(1, self._units, signed=False)
+        return (
+            ColourScale(float(np.log1p(change)))
+            if self._units == LOG_JACOBIAN
+            else ColourScale(1, self._units, signed=False)
+        )
 
     def _person(self, row: int) -> Layer:
         return Layer(f"One person, {self.cohort.scans.diagnosis[row]}", self._read(row), self._scale(1))
@@ -65,7 +69,7 @@ class Layers:
         if self._units == LOG_JACOBIAN:
             scale = self._scale(0.3)
         else:
-            scale = Scale(fitted(values, "").limit, f"grey matter, {group} minus {other}")
+            scale = ColourScale(fitted(values, "").limit, f"grey matter, {group} minus {other}")
         return Layer(f"{group} against {other}, difference of means", values, scale, f"in {other}")
 
 

@@ -12,14 +12,14 @@ from tbm_helpers.morphometry.jacobian import jacobian_determinant
 from tbm_helpers.views.style import upright
 from tbm_helpers.views.widgets.brain import CROSSHAIR, SLICE_MARK, grey_levels
 from tbm_helpers.views.widgets.canvas import FAINT, INK, Box, Canvas
+from tbm_helpers.views.widgets.colours import ColourScale
 from tbm_helpers.views.widgets.deformation import Deformation
 from tbm_helpers.views.widgets.panel import Panel, row
-from tbm_helpers.views.widgets.scales import Scale
 
 REACH_MM, STEP_MM, HEIGHT_MM = 114, 1.5, 12
 _MIDDLE_Y = -18  # of the template's brain, in MNI space
 _SIDE, _TOP = 288, 56
-_DBM, _TBM = Scale(30, "mm", signed=False), Scale(float(np.log(2)))
+_DBM, _TBM = ColourScale(30, "mm", signed=False), ColourScale(float(np.log(2)))
 _TITLES = (
     ("Template", "with a regular grid"),
     ("Person", "the same grid, deformed"),

@@ -1,0 +1,1 @@
+"""Finding volumes in folders and archives, and reading them."""

@@ -1,0 +1,1 @@
+"""Label tables, ids and visits: who each scan is, and their diagnosis."""

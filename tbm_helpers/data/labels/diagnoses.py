@@ -1,0 +1,62 @@
+"""The codes that studies use for CN, MCI and AD."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tbm_helpers.data.labels.tables import number
+
+CDR_NOTE = "CDR 0.5 (very mild impairment) stands in for MCI, which is not the same as ADNI's MCI."
+SMC_NOTE = "People with subjective memory concern (SMC) count as CN."
+
+_WORDS = {
+    "CN": "cn, nc, nl, hc, cu, smc, control, controls, normal, healthy, healthy control, normal control, "
+    "cognitively normal, nondemented, non demented",
+    "MCI": "mci, emci, lmci, smci, pmci, amci, mild cognitive impairment",
+    "AD": "ad, dementia, demented, alzheimer, alzheimers, alzheimer disease, alzheimers disease",
+}
+WORDS = {word: group for group, words in _WORDS.items() for word in words.split(", ")}
+_NO_GROUP = {
+    "patient": "'Patient' is no diagnosis",
+    "converted": "'Converted' does not say what the diagnosis was at this visit",
+    "-4": "no diagnosis",
+    "-1": "no diagnosis",
+    "": "no diagnosis",
+}
+_NUMBERS = {
+    "cdr": {"0": "CN", "0.5": "MCI", "1": "AD", "2": "AD", "3": "AD"},
+    "dxsum": {"1": "CN", "2": "MCI", "3": "AD"},
+    "dxchange": {code: group for group, codes in {"CN": "179", "MCI": "248", "AD": "356"}.items() for code in codes},
+}
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    code: str  # as written
+    group: str | None = None
+    reason: str = ""  # why a known code gives no group; empty for an unknown code
+    note: str = ""
+
+
+def plain_code(code: str) -> str:
+    """A code without case or punctuation, and a number in its shortest form: "0,50" is 0.5."""
+    code = unicodedata.normalize("NFKC", code)
+    if (value := number(code)) is not None:
+        return f"{value:.12g}"
+    return " ".join(re.findall(r"[^\W_]+", re.sub("['’]", "", code.casefold()))) or code
+
+
+def diagnose(code: str, system: str = "words", own: Mapping[str, str] | None = None) -> Diagnosis:
+    """`system` says what numbers mean: cdr, dxsum or dxchange. The user's `own` codes come first."""
+    plain = plain_code(code)
+    chosen = {plain_code(text): group for text, group in (own or {}).items()}
+    usual = _NUMBERS.get(system, {}).get(plain) or WORDS.get(plain)
+    # MCI=skip also skips LMCI and CDR 0.5.
+    group = chosen.get(plain) or chosen.get(plain_code(usual or plain)) or usual
+    if group == "SKIP":
+        return Diagnosis(code, reason=f"{code!r} is skipped by diagnosis_codes")
+    if group is None:
+        return Diagnosis(code, reason=_NO_GROUP.get(plain, ""))
+    note = CDR_NOTE if (plain, group) == ("0.5", "MCI") else SMC_NOTE if (plain, group) == ("smc", "CN") else ""
+    return Diagnosis(code, group, note=note)

@@ -1,0 +1,1 @@
+"""Predictions for held-out people, their scores and intervals."""

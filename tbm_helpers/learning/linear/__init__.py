@@ -1,0 +1,1 @@
+"""Linear models of whole scans: the baselines and the recommended model."""

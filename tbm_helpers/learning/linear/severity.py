@@ -1,0 +1,148 @@
+"""The recommended model: ridge regression of severity on voxels, chosen and calibrated inside its training set.
+
+CN, MCI and AD lie along one road, so one score serves all three, and there is only one map of weights to learn.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import ndimage, special
+from sklearn.linear_model import LogisticRegression
+
+from tbm_helpers.learning.evaluation.held_out import class_numbers, classes_of, tabulate
+from tbm_helpers.learning.splits import Split, inner_folds
+
+WIDTHS_MM, KEPT_SHARES = (0, 8, 16), (1.0, 0.1)
+PENALTIES = np.array([0.1, 1, 10])  # against a kernel with ones on its diagonal
+INNER_FOLDS, INNER_REPEATS, AVERAGED = 5, 2, 3
+
+
+class Preparation(NamedTuple):
+    """A way to prepare one scan's voxels. It learns nothing, so it needs no training set."""
+
+    measure: str
+    width_mm: int
+    mirrored: bool
+
+    def of(self, rows: np.ndarray, mask: np.ndarray, voxel_mm: np.ndarray) -> np.ndarray:
+        """Smooth each row within `mask`, after adding its mirror image if asked."""
+        across = np.arange(len(mask))
+        opposite = (round(2 * np.nonzero(mask)[0].mean()) - across).clip(0, len(mask) - 1)
+
+        def blurred(row: np.ndarray) -> np.ndarray:
+            volume = np.zeros(mask.shape, np.float32)
+            volume[mask] = row
+            volume = volume + volume[opposite] if self.mirrored else volume
+            return ndimage.gaussian_filter(volume, self.width_mm / 2.355 / voxel_mm, truncate=3)[mask]
+
+        return np.stack([blurred(row) for row in rows]) / blurred(np.ones(rows.shape[1]))
+
+
+def make_views(
+    measures: Mapping[str, np.ndarray], mask: np.ndarray, voxel_mm: np.ndarray
+) -> dict[Preparation, np.ndarray]:
+    views = (Preparation(*choice) for choice in product(measures, WIDTHS_MM, (False, True)))
+    return {view: view.of(measures[view.measure], mask, voxel_mm) for view in views}
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    view: Preparation
+    kept: float  # the share of voxels used: those that best follow severity in training
+    weights: np.ndarray
+    offset: float
+    inner: np.ndarray  # the training people's scores while they were held out, in units of their SD
+    merit: float  # the correlation of those with severity
+
+    def score(self, views: Mapping[Preparation, np.ndarray], rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return views[self.view][rows] @ self.weights + self.offset
+
+
+@dataclass(frozen=True, eq=False)
+class SeverityModel:
+    """The mean score of a few candidates, and the logistic curve that turns it into probabilities."""
+
+    views: tuple[Preparation, ...]
+    weights: np.ndarray  # a row per view
+    logits: np.ndarray  # a slope and an intercept per class
+
+    def predict(self, views: Mapping[Preparation, np.ndarray], rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        score = np.mean([views[view][rows] @ own for view, own in zip(self.views, self.weights, strict=True)], axis=0)
+        return special.softmax(np.outer(score, self.logits[0]) + self.logits[1], axis=1)
+
+
+def fit_severity(
+    views: Mapping[Preparation, np.ndarray], table: pd.DataFrame, rows: np.ndarray, seed: int = 0
+) -> tuple[SeverityModel, list[Candidate]]:
+    """Fit on `rows` alone. Also returns every candidate, the chosen ones first."""
+    labels = class_numbers(table, classes_of(table))[rows]
+    folds = [fold for n in range(INNER_REPEATS) for fold in inner_folds(table.iloc[rows], INNER_FOLDS, seed + n)]
+    candidates = [each for view, x in views.items() for each in _candidates(view, x[rows], labels, folds)]
+    candidates.sort(key=lambda each: -each.merit)
+    best = candidates[:AVERAGED]
+    # Held-out scores spread as a new person's will; the training scores would make every answer overconfident.
+    held_out = np.mean([each.inner for each in best], axis=0)
+    curve = LogisticRegression(C=0.3).fit(held_out[:, None], labels)
+    logits = np.stack([curve.coef_[:, 0], curve.intercept_])
+    logits = np.pad(logits, ((0, 0), (1, 0))) if logits.shape[1] == 1 else logits
+    logits[1] += logits[0] * np.mean([each.offset for each in best])
+    return SeverityModel(
+        tuple(each.view for each in best), np.stack([each.weights for each in best]), logits
+    ), candidates
+
+
+def _candidates(view: Preparation, x: np.ndarray, labels: np.ndarray, folds: list[np.ndarray]) -> Iterable[Candidate]:
+    centre, spread = x.mean(axis=0), x.std(axis=0)
+    # Voxels that hardly vary, at the brain's rim, would be all noise once scaled.
+    spread = np.maximum(spread, 0.2 * np.median(spread) + 1e-6)
+    x, y = (x - centre) / spread, (labels - labels.mean()).astype(np.float32)
+    everyone, whole = np.arange(len(y)), x @ x.T / x.shape[1]
+
+    def ridge(train: np.ndarray, kept: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The voxels used, their kernel, and each row's coefficient under each penalty (0 outside `train`)."""
+        target = np.zeros_like(y)
+        target[train] = y[train] - y[train].mean()
+        used, kernel = np.arange(x.shape[1]), whole
+        if kept < 1:
+            used = np.sort(np.argsort(-np.abs(target @ x))[: max(1, int(kept * len(used)))])
+            chosen = x.take(used, axis=1)
+            kernel = chosen @ chosen.T / len(used)
+        # Centring on the training rows keeps a held-out row from being the mirror image of their mean.
+        kernel = kernel - kernel[train].mean(axis=0)
+        kernel -= kernel[:, train].mean(axis=1, keepdims=True)
+        duals = np.zeros((len(y), len(PENALTIES)))
+        systems = kernel[np.ix_(train, train)] + PENALTIES[:, None, None] * np.eye(len(train))
+        duals[train] = np.linalg.solve(systems, target[train]).T
+        return used, kernel, duals
+
+    for kept in KEPT_SHARES:
+        inner = np.zeros((len(y), len(PENALTIES)))
+        for fold in folds:
+            _, kernel, duals = ridge(np.delete(everyone, fold), kept)
+            inner[fold] += kernel[fold] @ duals / INNER_REPEATS
+        scales = inner.std(axis=0) + 1e-12
+        merits = y @ inner / scales / len(y) / y.std()
+        n = int(merits.argmax())
+        used, _, duals = ridge(everyone, kept)
+        weights = np.zeros(x.shape[1], np.float32)
+        weights[used] = duals[:, n].astype(np.float32) @ x.take(used, axis=1) / len(used) / spread[used] / scales[n]
+        yield Candidate(view, kept, weights, -float(centre @ weights), inner[:, n] / scales[n], float(merits[n]))
+
+
+def cross_validate(
+    views: Mapping[Preparation, np.ndarray], table: pd.DataFrame, splits: Iterable[Split], name: str = "recommended"
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Predictions for the test people, and every candidate's score for them, which is for reporting only."""
+    predictions, tried = [], []
+    for split in splits:
+        model, candidates = fit_severity(views, table, np.union1d(split.train, split.validation), split.seed)
+        predictions.append(tabulate(name, table, split, model.predict(views, split.test)))
+        people = table.iloc[split.test][["participant_id", "diagnosis"]]
+        for rank, each in enumerate(candidates):
+            about = {"kept": each.kept, "chosen": rank < AVERAGED, "score": each.score(views, split.test)}
+            tried.append(people.assign(**each.view._asdict(), **about))
+    return pd.concat(predictions, ignore_index=True), pd.concat(tried, ignore_index=True)

@@ -1,0 +1,1 @@
+"""Fitting Keras networks on splits: side by side, with resuming."""

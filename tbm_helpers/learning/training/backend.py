@@ -1,0 +1,24 @@
+"""Keras, set up for this project. Import it from here, and only where it is used: it takes seconds to load."""
+
+import logging
+import os
+
+from tbm_helpers.learning.training.devices import ENVIRONMENT
+
+for name, value in ENVIRONMENT.items():
+    os.environ.setdefault(name, value)
+
+# TensorFlow greets on file descriptor 2 before its log level applies, which would paint every notebook red.
+_stderr = os.dup(2)
+try:
+    with open(os.devnull, "wb") as _nowhere:
+        os.dup2(_nowhere.fileno(), 2)
+    import keras
+finally:
+    os.dup2(_stderr, 2)
+    os.close(_stderr)
+
+# It takes the compiling of each new network for a mistake in a loop.
+logging.getLogger("tensorflow").addFilter(lambda record: "retracing" not in record.getMessage())
+
+__all__ = ["keras"]

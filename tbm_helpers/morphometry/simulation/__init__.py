@@ -1,0 +1,1 @@
+"""Simulated cohorts and scans with a known group effect."""

@@ -1,0 +1,1 @@
+"""Group differences by voxel and by region."""

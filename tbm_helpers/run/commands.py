@@ -1,0 +1,134 @@
+"""What each `tbm` command does. Each imports only what it uses, to start quickly."""
+
+import json
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from tbm_helpers.errors import InputError
+from tbm_helpers.run.folder import project_folder
+from tbm_helpers.settings import PROFILES, Settings, resolve
+from tbm_helpers.storage import atomic, digest, read_own_table, write_table
+
+
+def _given(arguments: Namespace, *skip: str) -> dict[str, Any]:
+    """The -p pairs, and the options that are parameters too."""
+    options = {name: value for name, value in vars(arguments).items() if name in Settings.model_fields}
+    given = {name: value for name, value in options.items() if value is not None and name not in skip}
+    for name, value in arguments.p:
+        if given.setdefault(name, value) != value:
+            raise InputError(f"{name} is set twice, to {given[name]!r} and to {value!r}. Keep one.")
+    return given
+
+
+def run(arguments: Namespace) -> None:
+    from tbm_helpers.run.series import run_series
+
+    folder = run_series(_given(arguments), arguments.only).folder
+    from tbm_helpers.views.scores import headline  # only now, so that bad input is refused without loading it
+
+    if (folder / "results.csv").exists() and len(table := headline(results := read_own_table(folder / "results.csv"))):
+        print(
+            f"\nAccuracy per slice with 95% intervals, on {results.data.iloc[0]}. The split by subject is the result.\n"
+        )
+        print(table.to_string(index=False), end="\n\n")
+        for note, rows in results[results.model.isin(table.model)].groupby("note", sort=False):
+            print(f"{', '.join(rows.model.unique())}: {note}")
+    print(f"\nNotebooks, figures and tables are in {folder}")
+    if (folder / "report.html").exists():
+        print(f"Start with {folder / 'report.html'}")
+
+
+def check(arguments: Namespace) -> None:
+    from tbm_helpers.data.loading import inspect_cohort
+    from tbm_helpers.learning.slices import plan_slices
+    from tbm_helpers.views.plots.cohort import plot_contact_sheet
+
+    settings = resolve(_given(arguments))
+    if arguments.picture and arguments.picture.suffix.lower() not in (".png", ".pdf"):
+        raise InputError(f"{arguments.picture}: the contact sheet is a picture. End its name in .png or .pdf.")
+    found = inspect_cohort(str(settings.data), settings.labels, settings.reading)
+    extra = {}
+    if not found.problems and found.kind != "t1":
+        cohort = found.cohort()
+        sheet = arguments.picture or project_folder() / "papermill_runs" / "checks" / f"{digest(found.fingerprint)}.png"
+        extra = {"slices": plan_slices(cohort, "axial", settings).note, "contact_sheet": str(sheet)}
+        with atomic(sheet) as partial:
+            plot_contact_sheet(cohort).savefig(partial, dpi=110)
+    lines = [found.report(), *(f"{name.replace('_', ' ').capitalize()}: {text}" for name, text in extra.items())]
+    print(json.dumps(found.to_json() | extra, indent=2) if arguments.json else "\n".join(lines), flush=True)
+    found.require_sound()
+
+
+def simulate(arguments: Namespace) -> None:
+    from tbm_helpers.run.maps import simulate_maps
+
+    settings = resolve(_given(arguments))
+    simulate_maps(settings, Path(arguments.out))
+    print(f"Wrote {settings.subjects} simulated people to {arguments.out}")
+
+
+def slices(arguments: Namespace) -> None:
+    from tbm_helpers.data.loading import load_cohort
+    from tbm_helpers.learning.export import export_slices
+    from tbm_helpers.learning.slices import plan_slices
+
+    settings = resolve(_given(arguments))
+    cohort = load_cohort(str(settings.data), settings.labels, settings.reading)
+    recipe = plan_slices(cohort, arguments.view, settings)
+    index = export_slices(cohort, recipe, Path(arguments.out), settings)
+    print(f"Wrote {len(index)} slices of {cohort.origin} and index.csv to {arguments.out}\n{recipe.note}")
+    if len(cohort.excluded):
+        print(f"{len(cohort.excluded)} scans or rows were left out; `tbm check` lists them.")
+
+
+def jacobian(arguments: Namespace) -> None:
+    settings, out = resolve(_given(arguments, "labels")), Path(arguments.out)
+    if bool(arguments.scans) == bool(arguments.warp):
+        raise InputError("Give either T1 scans, or --warp with one displacement field.")
+    if arguments.warp:
+        from tbm_helpers.morphometry.warps import warp_jacobian
+
+        if not out.name.endswith((".nii", ".nii.gz")) or out.exists():
+            raise InputError(f"{out}: --out must be a new file whose name ends in .nii or .nii.gz.")
+        with atomic(out) as partial:
+            warp_jacobian(arguments.warp).to_filename(partial)
+    else:
+        from tbm_helpers.learning.training.devices import cluster
+        from tbm_helpers.morphometry.registration.batch import make_maps
+        from tbm_helpers.morphometry.registration.scans import scans_from_paths
+
+        scans = scans_from_paths(arguments.scans, arguments.labels, settings.reading)
+        with cluster(settings):
+            make_maps(
+                scans, out, settings.template, settings.seed, settings.jobs, orientation=settings.orientation, add=True
+            )
+    print(f"Wrote {out}")
+
+
+def predict(arguments: Namespace) -> None:
+    from tbm_helpers.prediction import predict_scans, require_replaceable, summary
+
+    settings, out = resolve(_given(arguments, "out")), Path(arguments.out)
+    require_replaceable(out)
+    table = predict_scans(arguments.run, arguments.scans, settings.reading, settings.jobs)
+    write_table(out, table)
+    print(f"{summary(table)}\nWrote {out}")
+
+
+def init(arguments: Namespace) -> None:
+    from tbm_helpers.run.series import copy_series
+
+    copies = copy_series(arguments.folder)
+    print(
+        f"Wrote {len(copies)} notebooks to {copies[0].parent}. In {arguments.folder}, try `tbm run` or `jupyter lab`."
+    )
+
+
+def parameters(_: Namespace) -> None:
+    for name, field in Settings.model_fields.items():
+        defaults = [
+            repr(field.default),
+            *(f"{key}: {values[name]!r}" for key, values in PROFILES.items() if name in values),
+        ]
+        print(f"{name:20} {field.description} ({'; '.join(defaults)})")

@@ -1,0 +1,86 @@
+"""Executing one notebook through papermill, in this interpreter's kernel."""
+
+import json
+import logging
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import IO, Any
+
+from tbm_helpers.errors import InputError, NotebookError
+from tbm_helpers.storage import atomic
+
+WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+def execute(notebook: Path, target: Path, parameters: dict[str, Any], step: str) -> float:
+    """Run `notebook`, save it as `target` whether it fails or not, and return the seconds it took."""
+    import papermill
+    from nbclient.exceptions import DeadKernelError
+
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)  # it warns of each parameter that a cell doesn't list
+    started, bar = time.perf_counter(), sys.stderr.isatty()
+    if not bar:
+        print(f"{step} ...", flush=True)
+    with tempfile.TemporaryDirectory() as scratch, (target.parent / "kernel.log").open("ab") as log:
+        # papermill reads braces in a path as a template, so it never sees the user's paths.
+        source, draft = Path(scratch, "source.ipynb"), Path(scratch, "draft.ipynb")
+        source.write_bytes(notebook.read_bytes())
+        progress = bar and {"desc": step, "leave": False}
+        try:
+            papermill.execute_notebook(
+                source,
+                draft,
+                parameters,
+                kernel_name="python3",
+                kernel_manager_class=_this_python(log),
+                cwd=notebook.parent,
+                progress_bar=progress,
+            )
+        except papermill.PapermillExecutionError as error:
+            where = f"{notebook.name} stopped in cell [{error.exec_count}]"
+            if error.ename == InputError.__name__:
+                raise InputError(f"{error.evalue}\n({where})") from None
+            raise NotebookError(f"{where}:\n\n{error.source}\n\n{error.ename}: {error.evalue}\nSee {target}") from None
+        except DeadKernelError:
+            cells = json.loads(draft.read_bytes())["cells"]
+            begun = sum(c["cell_type"] == "code" and bool(c["metadata"]["papermill"]["start_time"]) for c in cells)
+            raise NotebookError(
+                f"{notebook.name} stopped in cell [{begun}]: its kernel was interrupted or ran out of memory. "
+                "The same command goes on from here; `-p jobs 1` takes less memory."
+            ) from None
+        finally:
+            if draft.exists():
+                _save_readable(draft, target)
+    seconds = time.perf_counter() - started
+    print(f"{step}: {seconds:.0f} s", flush=True)
+    return seconds
+
+
+def _this_python(log: IO[bytes]) -> type:
+    """A kernel manager that starts this very Python, whatever kernels the machine has registered."""
+    from jupyter_client import AsyncKernelManager
+    from jupyter_client.kernelspec import KernelSpec
+
+    class ThisPython(AsyncKernelManager):
+        @property
+        def kernel_spec(self) -> KernelSpec:
+            return KernelSpec(argv=[sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"])
+
+        async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
+            await super().start_kernel(**options | {"stdout": log, "stderr": log})
+
+    return ThisPython
+
+
+def _save_readable(draft: Path, target: Path) -> None:
+    """Leave each widget as its picture, which any viewer can show."""
+    content = json.loads(draft.read_bytes())
+    content["metadata"].pop("widgets", None)
+    content["metadata"]["papermill"] |= {"input_path": target.name, "output_path": target.name}
+    for cell in content["cells"]:
+        for output in cell.get("outputs", ()):
+            output.get("data", {}).pop(WIDGET, None)
+    with atomic(target) as partial:
+        partial.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")

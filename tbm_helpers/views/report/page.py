@@ -1,0 +1,86 @@
+"""`report.html`: one file that opens offline, and that holds nothing about any one person.
+
+It takes only the tables and figures named here, never whatever lies in the run's folder.
+"""
+
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, FileSystemLoader
+
+from tbm_helpers.data.cohort import Cohort
+from tbm_helpers.storage import atomic, unescape
+
+# A section's title, its notebook, and the caption of each file that it shows.
+SECTIONS = [
+    (
+        "Does the split change the score?",
+        "08",
+        {
+            "figures/audit.png": "A high score by slice with shuffled diagnoses can only come from recognising people.",
+            "figures/leak_by_spacing.png": "How easily a slice gives its owner away, by the distance between slices.",
+        },
+    ),
+    ("What the network is given", "04", {"figures/axial_coverage.png": "Where the axial slices lie."}),
+    (
+        "The paper's main model",
+        "06",
+        {"figures/model2_learning.png": "Learning curves.", "figures/model2_confusion.png": "Answers for test slices."},
+    ),
+    (
+        "All models on the same people",
+        "10",
+        {
+            "tables/ranking.csv": "Split by subject, one answer per person. Overlapping intervals don't settle a rank.",
+            "tables/left_out_models.csv": "Models that this run left out.",
+            "tables/repeated.csv": "Means over repeated five-fold cross-validation by person.",
+        },
+    ),
+    (
+        "Where the groups differ",
+        "09",
+        {
+            "figures/differences.png": "Voxel by voxel, adjusted for age and sex where they are known.",
+            "figures/region_effects.png": "Region by region.",
+        },
+    ),
+    (
+        "Where the network looks",
+        "11",
+        {"tables/saliency_checks.csv": "A map that resembles a random network's shows the input, not what was learnt."},
+    ),
+]
+
+
+def finished(folders: Sequence[Path]) -> list[str]:
+    """The numbers of the notebooks that have left something for the report."""
+    return [
+        n for _, n, captions in SECTIONS if any((folder / name).exists() for folder in folders for name in captions)
+    ]
+
+
+def write_report(
+    path: Path, cohort: Cohort, lead: str, tables: Mapping[str, pd.DataFrame], methods: str, folders: Sequence[Path]
+) -> list[str]:
+    """Write the page, taking each file from the first of `folders` that has it. Returns the notebooks not yet run."""
+    sections, missing = [], []
+    for title, notebook, captions in SECTIONS:
+        paths = {name: folder / name for folder in reversed(folders) for name in captions if (folder / name).exists()}
+        items = [_item(paths[name]) | {"caption": caption} for name, caption in captions.items() if name in paths]
+        items = [item for item in items if "picture" in item or len(item["table"])]
+        sections += [{"title": title, "items": items}] if items else []
+        missing += [] if items else [notebook]
+    page = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True).get_template("page.html")
+    content = {"cohort": cohort, "lead": lead, "tables": tables, "sections": sections, "methods": methods}
+    with atomic(path) as partial:
+        partial.write_text(page.render(content, missing=sorted(missing)), encoding="utf-8")
+    return sorted(missing)
+
+
+def _item(path: Path) -> dict[str, Any]:
+    if path.suffix == ".png":
+        return {"picture": b64encode(path.read_bytes()).decode()}
+    return {"table": unescape(pd.read_csv(path, dtype=str, keep_default_na=False)).drop(columns="data")}
