@@ -35,6 +35,17 @@ class Reading(BaseModel):
     visits: Literal["baseline", "all"] = Field(
         default="baseline", description="One scan a person, or every scan that has their baseline diagnosis"
     )
+    prefer: str = Field(
+        default="", description="Among a person's files, take those whose names hold this text; commas separate several"
+    )
+    person_pattern: str | None = Field(
+        default=None, description=r"A regular expression for the part of an id that names the person, such as P\d+"
+    )
+    twins: str = Field(
+        default="", description="People whose brains are alike but who are not one person, such as P01+P02,P07+P08"
+    )
+    min_age: float = Field(default=0, ge=0, description="Leave out younger people; OASIS downloads never go below 60")
+    discs: int = Field(default=12, ge=1, le=12, description="How many of OASIS-1's discs `--data oasis` takes")
     anatomy: str | None = Field(
         default=None, description="The T1 template that the maps were made on, to draw them over"
     )
@@ -46,10 +57,17 @@ class Reading(BaseModel):
         default=None, description="The label table's column of ids that the file names hold"
     )
     visit_column: str | None = Field(default=None, description="The label table's column of visits")
+    date_column: str | None = Field(default=None, description="The label table's column of the visits' dates")
     age_column: str | None = Field(default=None, description="The label table's column of ages, in years")
     sex_column: str | None = Field(default=None, description="The label table's column of sexes")
     site_column: str | None = Field(default=None, description="The label table's column of sites")
     sheet: str | None = Field(default=None, description="The sheet to read, where a workbook has several tables")
+
+    def preferred(self, names: list[str]) -> list[str]:
+        """Those of `names` that `prefer` picks; all of them if it picks none."""
+        for text in filter(None, map(str.strip, self.prefer.casefold().split(","))):
+            names = [name for name in names if text in name.casefold()] or names
+        return names
 
     @field_validator("orientation")
     @classmethod
@@ -59,6 +77,15 @@ class Reading(BaseModel):
         if len(value) == 3 and all(re.search(ends, value.upper()) for ends in ("[LR]", "[AP]", "[SI]")):
             return value.upper()
         raise ValueError("give header, sform, qform, or three letters such as RAS or LPI")
+
+    @field_validator("person_pattern")
+    @classmethod
+    def _is_expression(cls, value: str | None) -> str | None:
+        try:
+            re.compile(value or "")
+        except re.error as error:
+            raise ValueError(f"it is no regular expression ({error})") from error
+        return value
 
     @field_validator("diagnosis_codes")
     @classmethod

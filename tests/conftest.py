@@ -21,3 +21,12 @@ def simulated(tmp_path_factory):
     from tbm_helpers.morphometry.simulation.cohorts import simulate_cohort
 
     return load_cohort(simulate_cohort(tmp_path_factory.mktemp("simulated"), subjects=30, voxel_mm=4))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """No test writes to the user's cache, or can reach OASIS' own server."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TBM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("TBM_OASIS_URL", "file:///nowhere")
+        yield

@@ -17,6 +17,7 @@ _ADNI_LEAST = 115
 _SAME_PLACE_MM = 0.02
 _OUTLYING_SDS = 5
 _AGE_GAP_YEARS = 5
+_MOST_LABELS = 40
 
 
 def describe_grid(grid: Grid) -> str:
@@ -109,6 +110,15 @@ def identical_volumes(scans: pd.DataFrame, surveys: Mapping[str, Survey]) -> tup
     return problems, repeats
 
 
+def label_images(surveys: Mapping[str, Survey]) -> list[str]:
+    return [
+        f"{source}: it holds only {survey.levels} different values, so it is a label image or a mask and no T1 scan. "
+        "Remove it, or pick the scans with `-p prefer TEXT`."
+        for source, survey in surveys.items()
+        if survey.levels <= _MOST_LABELS and survey.coverage
+    ]
+
+
 def small_groups(groups: Mapping[str, int], where: str) -> list[str]:
     if len(groups) < 2:
         found = f"only {next(iter(groups))}" if groups else "no scan with a diagnosis"
@@ -121,9 +131,11 @@ def small_groups(groups: Mapping[str, int], where: str) -> list[str]:
     ]
 
 
-def map_statistics(scans: pd.DataFrame, surveys: Mapping[str, Survey], scale: str) -> pd.DataFrame:
+def map_statistics(scans: pd.DataFrame, surveys: Mapping[str, Survey], scale: str | None) -> pd.DataFrame:
     """A row per scan: the `median` and interquartile `spread` of its log values, its `coverage`, and `outlying`."""
     sound = scans[scans.path.isin(list(surveys))]
+    if scale is None or scale == "t1" or sound.empty:
+        return pd.DataFrame(columns=["scan", "diagnosis", "median", "spread", "coverage", "outlying"])
     quartiles = to_log(np.float32([surveys[source].percentiles[1:4] for source in sound.path]), scale, None)  # type: ignore[arg-type]
     table = sound[["scan", "diagnosis"]].assign(
         median=quartiles[:, 1].astype(float),

@@ -29,19 +29,27 @@ _MAPS_FOR_MASK = 9
 
 
 @dataclass(frozen=True, eq=False)
-class Cohort:
-    scans: pd.DataFrame  # scan, participant_id, diagnosis, age, sex, site, in_template, path; indexed 0..n-1
-    grid: Grid
+class Contents:
+    """What was read: all that a cohort and its inspection have in common."""
+
+    # A row per scan, indexed from 0: scan, participant_id, diagnosis, age, sex, site, in_template and path, then the
+    # label table's other numbers and categories, under their names in lower case.
+    scans: pd.DataFrame
+    grid: Grid | None  # None for T1 scans, which need not share one
+    scale: str | None  # how the files store their values: a key of `scales.SCALES`, or None where it can't be told
+    orientation: str
     origin: str  # for a figure's corner: "simulated data", or a name that holds no participant id
     simulated: bool
-    kind: Literal["jacobian", "grey_matter"]
-    fingerprint: str  # changes with any voxel, label or reading parameter, and not with where the files are
+    fingerprint: str  # changes with any voxel or any of the first seven columns, and not with where the files are
     excluded: pd.DataFrame  # item, reason
-    notes: tuple[str, ...]  # limits to state beside results, such as "CDR 0.5 stands in for MCI"
-    scale: str = "plain"  # how the files store their values: a key of `scales.SCALES`
-    orientation: str = "header"
-    surveys: Mapping[str, Survey] = field(default_factory=dict, repr=False)  # by `scans.path`
-    references: Mapping[str, str] = field(default_factory=dict, repr=False)
+    notes: tuple[str, ...]  # limits to state beside results, such as "CDR 0.5 stands in for MCI"; they name nobody
+    account: tuple[str, ...]  # how many files were used and left out, and each decision; it names nobody either
+    surveys: Mapping[str, Survey] = field(repr=False)  # by `scans.path`
+    references: Mapping[str, str] = field(repr=False)
+
+    @property
+    def kind(self) -> Literal["jacobian", "grey_matter", "t1"]:
+        return "t1" if self.scale == "t1" else "grey_matter" if self.scale == "grey_matter" else "jacobian"
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -56,6 +64,14 @@ class Cohort:
     def statistics(self) -> pd.DataFrame:
         """A few numbers for each map, and whether it stands apart: see `checks.map_statistics`."""
         return map_statistics(self.scans, self.surveys, self.scale)
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort(Contents):
+    """Maps that passed every check."""
+
+    grid: Grid
+    scale: str
 
     def read(self, row: int) -> Nifti1Image:
         """One map in RAS as float32: the log-Jacobian (or modulated grey matter), 0 in the background."""

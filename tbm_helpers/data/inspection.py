@@ -2,16 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, fields
+from typing import Any
 
 import pandas as pd
 
 from tbm_helpers.data.checks import describe_grid
-from tbm_helpers.data.cohort import GROUPS, Cohort
+from tbm_helpers.data.cohort import GROUPS, Cohort, Contents
 from tbm_helpers.data.files.scales import SCALES
-from tbm_helpers.data.files.survey import Survey
-from tbm_helpers.data.grid import Grid
 from tbm_helpers.errors import InputError
 
 _SPACES = {
@@ -29,28 +27,30 @@ def count_groups(scans: pd.DataFrame) -> dict[str, int]:
     return {group: counts[group] for group in GROUPS if counts[group]}
 
 
+def files_of(excluded: pd.DataFrame) -> pd.DataFrame:
+    """What was left out, less the rows of the label table."""
+    return excluded[[not reason.startswith("a row") for reason in excluded.reason]] if len(excluded) else excluded
+
+
+def account_of_files(found: int, used: int, excluded: pd.DataFrame) -> list[str]:
+    def reasons(left_out: pd.DataFrame) -> str:
+        return "; ".join(f"{reason} ({count})" for reason, count in Counter(left_out.reason).most_common())
+
+    files = files_of(excluded)
+    rows = excluded.drop(files.index)
+    sentence = f"Of {found} image files or series found, {used} are used and {len(files)} are left out"
+    lines = [f"{sentence}: {reasons(files)}." if len(files) else f"{sentence}."]
+    return lines + [f"{len(rows)} rows of the label table are not used: {reasons(rows)}."] * bool(len(rows))
+
+
 @dataclass(frozen=True, eq=False)
-class Inspection:
+class Inspection(Contents):
     data: str
     labels: str | None  # the table that was read; None where folders give the diagnoses
-    scans: pd.DataFrame  # as `Cohort.scans`
-    excluded: pd.DataFrame  # item, reason
     problems: tuple[str, ...]  # each one stops a run
     warnings: tuple[str, ...]
-    notes: tuple[str, ...]  # limits to state beside results; they name nobody
-    scale: str | None  # None where it can't be told
-    grid: Grid | None  # None for T1 scans, which need not share one
-    orientation: str
-    simulated: bool
-    origin: str
-    fingerprint: str
-    statistics: pd.DataFrame  # see `checks.map_statistics`
-    surveys: Mapping[str, Survey]  # by `scans.path`
-    references: Mapping[str, str]
-
-    @property
-    def kind(self) -> Literal["jacobian", "grey_matter", "t1"]:
-        return "t1" if self.scale == "t1" else "grey_matter" if self.scale == "grey_matter" else "jacobian"
+    files_found: int
+    columns: Mapping[str, str]  # the label table's column for each role
 
     @property
     def hashes(self) -> dict[str, str]:
@@ -74,20 +74,7 @@ class Inspection:
                 f"{self.data}: these are T1 scans, not Jacobian maps. `tbm run` registers them by itself, and "
                 "`tbm jacobian FOLDER --out DIR` writes their maps. If they are maps, say so with `-p scale`."
             )
-        return Cohort(
-            scans=self.scans,
-            grid=self.grid,
-            origin=self.origin,
-            simulated=self.simulated,
-            kind=self.kind,
-            fingerprint=self.fingerprint,
-            excluded=self.excluded,
-            notes=self.notes,
-            scale=self.scale,
-            orientation=self.orientation,
-            surveys=self.surveys,
-            references=self.references,
-        )
+        return Cohort(**{field.name: getattr(self, field.name) for field in fields(Cohort)})
 
     def to_json(self) -> dict[str, Any]:
         """What `tbm check --json` prints."""
@@ -96,6 +83,9 @@ class Inspection:
             "subjects": int(self.scans.participant_id.nunique()),
             "scans": len(self.scans),
             "groups": count_groups(self.scans),
+            "files": {"found": self.files_found, "used": len(self.scans), "left_out": len(files_of(self.excluded))},
+            "columns": dict(self.columns),
+            "account": list(self.account),
             "excluded": self.excluded.to_dict("records"),
             "problems": list(self.problems),
             "warnings": list(self.warnings),
@@ -129,6 +119,7 @@ class Inspection:
         }
         lines = [f"{name:<12} {fact}" for name, fact in facts.items() if fact]
         sections = {
+            "How it was read": self.account,
             f"Left out ({len(self.excluded)}; `tbm check --json` lists each)": self._left_out(),
             "Limits": self.notes,
             "Worth a look": self.warnings,

@@ -1,8 +1,10 @@
 """From whatever the user has to a checked cohort."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import pandas as pd
 from nibabel import Nifti1Image
@@ -12,28 +14,35 @@ from tbm_helpers.data import checks
 from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.data.files.archives import Source
 from tbm_helpers.data.files.headers import read_header
-from tbm_helpers.data.files.layouts import Layout, choose_volumes, find_layout
+from tbm_helpers.data.files.layouts import DEFAULTS, Layout, choose_volumes, find_layout
 from tbm_helpers.data.files.scales import decide_scale, to_log
 from tbm_helpers.data.files.survey import Memo, Survey, describe, survey_files
 from tbm_helpers.data.files.volumes import read_stored, real_values
 from tbm_helpers.data.grid import Grid
-from tbm_helpers.data.inspection import Inspection, count_groups
+from tbm_helpers.data.inspection import Inspection, account_of_files, count_groups
+from tbm_helpers.data.labels.diagnoses import describe_codes
 from tbm_helpers.data.labels.matching import Findings, Match, diagnosis_folders, match_folders, match_table
-from tbm_helpers.data.labels.people import choose_scans, scan_table
-from tbm_helpers.data.labels.rows import read_labels
+from tbm_helpers.data.labels.people import SCAN_COLUMNS, choose_scans, hidden_visits, scan_table
+from tbm_helpers.data.labels.rows import Labels, read_labels
+from tbm_helpers.data.likeness import one_brain_two_ids
+from tbm_helpers.data.sources.conventions import study_of
+from tbm_helpers.data.sources.objects import layout_of_objects
 from tbm_helpers.errors import InputError
 from tbm_helpers.reading import Reading
 from tbm_helpers.storage import digest
 
-DEFAULTS = Reading()
+Data: TypeAlias = Source | pd.DataFrame | Sequence[Any]
 UNORIENTED_NOTE = (
     "The headers give no orientation, so Analyze's convention (LAS) is assumed and left and right are unverified."
 )
 _FOLDED_SHARE = 0.001
 
 
-def load_cohort(data: Source, labels: Source | None = None, reading: Reading = DEFAULTS) -> Cohort:
-    """The cohort in a folder, a zip, a table of paths or "oasis-vbm". Any problem raises `InputError`."""
+def load_cohort(data: Data, labels: Data | None = None, reading: Reading = DEFAULTS) -> Cohort:
+    """The cohort in a folder, a zip, a table of paths, "oasis-vbm", a DataFrame, or a list of paths or images.
+
+    Any problem raises `InputError`.
+    """
     return inspect_cohort(data, labels, reading).cohort()
 
 
@@ -51,82 +60,113 @@ def read_map(source: Source, reading: Reading = DEFAULTS) -> Nifti1Image:
     return checks.surveyed_grid(survey).image(to_log(values, scale, survey.background))
 
 
-def inspect_cohort(
-    data: Source, labels: Source | None = None, reading: Reading = DEFAULTS, memo: Memo | None = None
-) -> Inspection:
+def inspect_cohort(data: Data, labels: Any = None, reading: Reading = DEFAULTS, memo: Memo | None = None) -> Inspection:
     """Check everything at once. Bad files and labels become `problems`; only a `data` that can't be opened raises.
 
     `memo` is filled in place with what was learnt of each file, and spares reading an unchanged file again.
     """
-    layout, findings, memo = find_layout(data, labels), Findings(), {} if memo is None else memo
+    on_disk = isinstance(data, str | Path)
+    layout = find_layout(data, labels, reading) if isinstance(data, str | Path) else layout_of_objects(data, labels)
+    reading = reading.model_copy(update={"min_age": max(reading.min_age, layout.min_age)})
+    findings, memo = Findings(excluded=list(layout.left_out)), {} if memo is None else memo
     try:
         table, matches = _label(layout, reading, findings)
         files, labelled = [match.source for match in matches], True
     except InputError as error:
         findings.problems.append(str(error))
-        table, matches, labelled = layout.table, [], False
+        table, matches, labelled = None, [], False
         files = list(choose_volumes(layout.volumes)[0].values())
+    name = str(data) if on_disk else "The cohort"
     surveys, unreadable = survey_files(files, reading.orientation, memo)
     findings.problems += unreadable
     scans = _without_copies(matches, surveys, findings)
     if labelled and all(match.row.diagnosis.group for match in matches):
-        findings.problems += checks.small_groups(count_groups(scans), table or str(data))
+        findings.problems += checks.small_groups(count_groups(scans), table.source if table else name)
     scale, misfits = decide_scale(surveys, layout.description.scale if reading.scale == "auto" else reading.scale)
-    findings.problems += misfits
+    findings.problems += misfits + (checks.label_images(surveys) if scale == "t1" else [])
     grid = _grid(layout, reading, surveys, findings) if scale not in ("t1", None) else None
+    twins = _compare_brains(scans, surveys, reading, scale, findings)
+    if not reading.person_pattern:
+        findings.problems += hidden_visits(scans, table.source if table else name)
     references = layout.references | (
         {"template": str(Path(reading.anatomy).expanduser().absolute())} if reading.anatomy else {}
     )
     reference_surveys = _check_references(references, grid, reading, memo, findings)
-    notes = [*layout.description.notes, *(match.row.diagnosis.note for match in matches)]
+    notes = [*layout.description.notes, *(match.row.diagnosis.note for match in matches), *twins]
     notes += [UNORIENTED_NOTE for survey in surveys.values() if not survey.oriented]
     notes = list(dict.fromkeys(filter(None, notes + checks.age_gap(scans.drop_duplicates("participant_id")))))
     voxels = [_content(surveys[source]) for source in scans.path if source in surveys]
     described = (scale, grid and grid.space, layout.description.simulated, notes, reference_surveys)
+    excluded = pd.DataFrame(findings.excluded, columns=["item", "reason"])
+    found = len({*layout.volumes, *(match.name for match in matches)}) + len(layout.left_out)
+    account = account_of_files(found, len(scans), excluded) + _account_of_columns(table, scans) + findings.decisions
     return Inspection(
-        data=str(data),
-        labels=table,
+        data=name,
+        labels=table.source if table else layout.table if not labelled and isinstance(layout.table, str) else None,
         scans=scans,
-        excluded=pd.DataFrame(findings.excluded, columns=["item", "reason"]),
-        statistics=_statistics(scans, surveys, scale, findings),
+        excluded=excluded,
         problems=tuple(findings.problems),
-        warnings=tuple(findings.warnings),
+        warnings=tuple(findings.warnings + _unusual_maps(scans, surveys, scale)),
         notes=tuple(notes),
+        account=tuple(account),
+        files_found=found,
+        columns=table.columns if table else {},
         scale=scale,
         grid=grid,
         orientation=reading.orientation,
         simulated=layout.description.simulated,
         origin=_origin(layout, scans, scale),
-        fingerprint=digest(scans.drop(columns="path").to_numpy().tolist(), voxels, described),
+        fingerprint=digest(scans[SCAN_COLUMNS[:-1]].to_numpy().tolist(), voxels, described),
         surveys=surveys,
         references=references,
     )
 
 
-def _label(layout: Layout, reading: Reading, findings: Findings) -> tuple[str | None, list[Match]]:
+def _label(layout: Layout, reading: Reading, findings: Findings) -> tuple[Labels | None, list[Match]]:
     """The table that was used, if any, and the scans that count."""
     volumes, companions = choose_volumes(layout.volumes)
     in_folders = bool(diagnosis_folders(volumes, reading))
     table = None if in_folders and layout.table_guessed else layout.table
-    labels = read_labels(table, reading) if table else None
+    labels = None if table is None else read_labels(table, reading)
     if not volumes and not (labels and any(row.path for row in labels.rows)):
-        cause = f"no usable volume ({companions[0][0]}: {companions[0][1]})" if companions else "no volumes in it"
+        others = companions + layout.left_out
+        cause = f"no usable volume ({others[0][0]}: {others[0][1]})" if others else "no volumes in it"
         raise InputError(
-            f"{layout.root}: {cause}. It should hold .nii, .nii.gz, .hdr with .img or .mgz files; "
-            "DICOM must be converted first."
+            f"{layout.root}: {cause}. It should hold .nii, .nii.gz, .hdr with .img or .mgz files, or a T1 scan's "
+            "DICOM; a table of scans needs a `path` column."
         )
     if labels:
         findings.warnings += labels.warnings
+        findings.decisions += labels.decisions
         matches = match_table(layout, labels, reading, findings)
     elif in_folders:
         findings.excluded += companions
-        matches = match_folders(volumes, reading, findings)
+        matches = match_folders(layout, volumes, reading, findings)
     else:
         raise InputError(
             f"{layout.root}: no diagnoses. Give a table with --labels, put a participants.tsv (participant_id, "
             "diagnosis) beside the maps, or sort them into folders named CN, MCI and AD."
         )
-    return table, choose_scans(matches, reading.visits, table or str(layout.root), findings)
+    ids, people = ({getattr(match.row, name) for match in matches} for name in ("identifier", "person"))
+    if len(ids) > len(people):
+        findings.decisions.append(f"{len(ids)} ids name {len(people)} people, since part of an id names a visit.")
+    chosen = choose_scans(matches, reading, labels.source if labels else str(layout.root), findings)
+    decisions, warnings = describe_codes(match.row.diagnosis for match in chosen)
+    findings.decisions += decisions
+    findings.warnings += warnings
+    return labels, chosen
+
+
+def _account_of_columns(table: Labels | None, scans: pd.DataFrame) -> list[str]:
+    if table is None:
+        return ["The folders' names give the diagnoses."] if len(scans) else []
+    read = ", ".join(f"{column!r} as the {role}" for role, column in table.columns.items())
+    lines = [f"The label table's columns are read so: {read}."]
+    if unknown := [role for role in ("age", "sex", "site") if scans[role].isna().all()]:
+        lines.append(f"No column gives the {' or '.join(unknown)}.")
+    if others := list(scans.columns.drop(SCAN_COLUMNS)):
+        lines.append(f"Its other columns are kept as {', '.join(others)}.")
+    return lines
 
 
 def _without_copies(matches: list[Match], surveys: Mapping[str, Survey], findings: Findings) -> pd.DataFrame:
@@ -135,6 +175,26 @@ def _without_copies(matches: list[Match], surveys: Mapping[str, Survey], finding
     findings.problems += problems
     findings.excluded += [(m.name, "a copy of another of this person's scans") for m in matches if m.source in repeats]
     return scans[~scans.path.isin(repeats)].reset_index(drop=True)
+
+
+def _compare_brains(
+    scans: pd.DataFrame, surveys: Mapping[str, Survey], reading: Reading, scale: str | None, findings: Findings
+) -> list[str]:
+    """Compare the scans on the usual grid, and return the note that twins need. Exact copies have their own message."""
+    pairs = zip(scans.path, scans.participant_id, strict=True)
+    distinct = {surveys[source].hash: (source, person) for source, person in pairs if source in surveys}.values()
+    shapes = Counter(tuple(surveys[source].shape) for source, _ in distinct)
+    usual = [
+        (source, person) for source, person in distinct if tuple(surveys[source].shape) == shapes.most_common(1)[0][0]
+    ]
+    sketches = {source: surveys[source].sketch for source, _ in usual}
+    problems, decisions, notes = one_brain_two_ids(
+        sketches, [person for _, person in usual], reading.twins, scale != "t1"
+    )
+    findings.problems += problems
+    later = ["The brains of different ids are compared once the scans are registered."]
+    findings.decisions += later if scale == "t1" else decisions
+    return notes
 
 
 def _grid(layout: Layout, reading: Reading, surveys: Mapping[str, Survey], findings: Findings) -> Grid:
@@ -166,30 +226,23 @@ def _content(survey: Survey) -> str:
     return digest(survey.hash, survey.axes, [round(number, 3) + 0.0 for row in survey.affine for number in row])
 
 
-def _statistics(
-    scans: pd.DataFrame, surveys: Mapping[str, Survey], scale: str | None, findings: Findings
-) -> pd.DataFrame:
-    if scale is None or scale == "t1" or not scans.path.isin(list(surveys)).any():
-        return pd.DataFrame(columns=["scan", "diagnosis", "median", "spread", "coverage", "outlying"])
+def _unusual_maps(scans: pd.DataFrame, surveys: Mapping[str, Survey], scale: str | None) -> list[str]:
     statistics = checks.map_statistics(scans, surveys, scale)
-    findings.warnings += [
+    warnings = [
         f"{row.scan} stands apart from the other maps in its {row.outlying}. Its registration may have failed."
         for row in statistics[statistics.outlying != ""].itertuples()
     ]
-    if scale in ("plain", "x100", "x1000"):
-        findings.warnings += [
-            f"{source}: {survey.negative:.1%} of the brain is folded (J below 0), and is read as J = 0.01."
-            for source, survey in surveys.items()
-            if survey.negative > _FOLDED_SHARE
-        ]
-    return statistics
+    return warnings + [
+        f"{source}: {survey.negative:.1%} of the brain is folded (J below 0), and is read as J = 0.01."
+        for source, survey in surveys.items()
+        if scale in ("plain", "x100", "x1000") and survey.negative > _FOLDED_SHARE
+    ]
 
 
 def _origin(layout: Layout, scans: pd.DataFrame, scale: str | None) -> str:
     """A folder's name could be somebody's id, so the study is told from the form of the ids."""
     if layout.description.simulated:
         return "simulated data"
-    studies = {"ADNI": r"\d{3}_S_\d+", "OASIS-1": r"OAS1_\d+", "OASIS-2": r"OAS2_\d+"}
-    ids = scans.participant_id.astype(str)
-    study = next((name for name, form in studies.items() if len(ids) and ids.str.fullmatch(form).all()), "your")
+    studies = set(map(study_of, scans.participant_id))
+    study = (studies.pop() if len(studies) == 1 else None) or "your"
     return f"{study} data" + (": modulated grey matter, not Jacobians" if scale == "grey_matter" else "")

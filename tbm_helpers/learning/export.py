@@ -36,8 +36,14 @@ def export_slices(cohort: Cohort, recipe: Recipe, out: Path, splitting: Splittin
     about.add_text("Source", cohort.origin)
 
     def write(row: int, folder: Path) -> None:
-        for name, plane in zip(files[row], cohort.planes(row, recipe.cuts), strict=True):
-            Image.fromarray(grey_levels(recipe, plane)).save(folder / name, pnginfo=about, compress_level=1)
+        for name, (axis, _), plane in zip(files[row], recipe.cuts, cohort.planes(row, recipe.cuts), strict=True):
+            picture = Image.fromarray(grey_levels(recipe, plane))
+            # Other tools take pixels to be square, so the longer side of a voxel is interpolated.
+            pixel_mm = np.delete(cohort.grid.voxel_mm, axis)
+            width, height = np.rint(plane.shape * pixel_mm / pixel_mm.min()).astype(int)
+            picture.resize((width, height), Image.Resampling.BILINEAR).save(
+                folder / name, pnginfo=about, compress_level=1
+            )
 
     with atomic(out.absolute()) as folder:
         for group in cohort.groups:

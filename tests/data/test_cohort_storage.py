@@ -245,11 +245,12 @@ def test_oasis_vbm_is_read_from_nilearns_folder_as_grey_matter(tmp_path, monkeyp
         (root / scan / f"mwrc2{scan}_mpr_anon_fslswapdim_bet.nii.gz").touch()
         grey = root / scan / f"mwrc1{scan}_mpr_anon_fslswapdim_bet.nii.gz"
         grey.touch() if number > 20 else save(image(BRAIN * np.random.default_rng(number).random(SHAPE)), grey)
-        rows.append((scan, "F", 70, "" if number > 20 else [0, 0.5, 1][number % 3]))
+        rows.append((scan, "F", 59 if number == 20 else 70, "" if number > 20 else [0, 0.5, 1][number % 3]))
     write_rows(root / "oasis_cross-sectional.csv", "ID,M/F,Age,CDR", rows)
     (root / "data_usage_agreement.txt").touch()
     cohort = load_cohort("oasis-vbm")
     assert (cohort.kind, cohort.groups) == ("grey_matter", ("CN", "MCI", "AD"))
+    assert (cohort.scans.age.min(), list(cohort.excluded.reason).count("younger than 60")) == (70, 1)
     assert "modulated grey matter" in cohort.origin
     assert any("CDR 0.5" in note for note in cohort.notes)
     np.testing.assert_allclose(cohort.read(0).dataobj, BRAIN * np.random.default_rng(1).random(SHAPE), 1e-6)

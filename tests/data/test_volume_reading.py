@@ -8,6 +8,7 @@ import pytest
 from cohort_files import AFFINE, SHAPE, claiming, image, log_map, plain, save, write_zip
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.io import savemat
 
 from tbm_helpers.data.files.headers import read_header
 from tbm_helpers.data.files.volumes import content_hash, read_planes, read_volume
@@ -42,7 +43,6 @@ def flipped_bit():
         ("a.nii.gz", gzip.compress(plain(0).to_bytes())[:2000], "truncated"),
         ("a.nii", plain(0).to_bytes()[:-1], "more than the file holds"),
         ("a.nii", b"", "no NIfTI header"),
-        ("a.nii", gzip.compress(plain(0).to_bytes()), "add .gz"),
         ("a.nii.gz", b"<html>Please log in</html>", "damaged"),
         ("a.mgz", gzip.compress(b"x" * 300), "damaged"),
         ("a.mgz", b"", "damaged"),
@@ -99,6 +99,30 @@ def test_headers_that_disagree_on_left_and_right_need_a_choice(tmp_path):
         read_volume(path)
     np.testing.assert_allclose(read_volume(path, "sform").dataobj, np.exp(log_map(0)), 1e-6)
     np.testing.assert_allclose(read_volume(path, "qform").dataobj, np.exp(log_map(0))[::-1], 1e-6)
+
+
+@pytest.mark.parametrize(("name", "pack"), [("a.nii.gz", bytes), ("a.nii", gzip.compress)])
+def test_a_file_is_read_whether_or_not_its_name_is_right_about_gzip(tmp_path, name, pack):
+    (tmp_path / name).write_bytes(pack(plain(0).to_bytes()))
+    np.testing.assert_allclose(read_volume(tmp_path / name).dataobj, np.exp(log_map(0)), 1e-6)
+    np.testing.assert_allclose(read_planes(read_header(tmp_path / name), [(2, 4)])[0], np.exp(log_map(0))[..., 4], 1e-6)
+
+
+@pytest.mark.parametrize("orientation", ["header", "sform", "qform"])
+def test_a_quaternion_that_rounding_made_too_long_is_still_its_rotation(tmp_path, orientation):
+    volume = plain(0, "LAS")
+    volume.set_qform(volume.affine, 1)
+    content = bytearray(volume.to_bytes())
+    struct.pack_into("<fff", content, 256, 0, 1, 0.00063)
+    (tmp_path / "a.nii").write_bytes(content)
+    np.testing.assert_allclose(read_volume(tmp_path / "a.nii", orientation).affine, AFFINE, atol=0.05)
+
+
+@pytest.mark.parametrize(("variable", "oriented"), [("M", False), ("mat", True)])
+def test_spms_mat_file_settles_left_and_right_only_with_its_newer_matrix(tmp_path, variable, oriented):
+    save(nib.AnalyzeImage(np.ones(SHAPE, "f4"), AFFINE), tmp_path / "a.hdr")
+    savemat(tmp_path / "a.mat", {variable: AFFINE}, format="4")
+    assert read_header(tmp_path / "a.hdr").oriented == oriented
 
 
 def test_a_header_in_metres_is_read_in_millimetres(tmp_path):

@@ -35,3 +35,27 @@ def test_a_row_without_a_person_is_refused():
 def test_a_partition_is_the_same_however_it_is_typed():
     table = pd.DataFrame({"file": ["a", "b", "c"], "person": ["p", "p", "q"], "split": ["Train.", "train", "TEST"]})
     assert not audit_split(table).leaks
+
+
+def audit_of(training, test, **options):
+    rows = [(person, "train") for person in training] + [(person, "test") for person in test]
+    return audit_split(pd.DataFrame(rows, columns=["person", "partition"]).reset_index(names="file"), **options)
+
+
+@pytest.mark.parametrize(
+    "ids", ["P01_bl P01_m12", "002_S_0295 002S0295", "sub-01 sub01", "P01_20190101 p-01_year1", "ab12 AB_12"]
+)
+def test_two_spellings_or_visits_of_one_person_leak(ids):
+    assert len(audit_of(ids.split()[:1], ids.split()[1:]).shared_people) == 1
+
+
+def test_ids_in_small_families_leak_unless_they_are_said_to_be_different_people():
+    first, second = ([f"P{n}_{visit}" for n in range(4)] for visit in "AB")
+    found = audit_of(first, second)
+    assert len(found.shared_people) == 4 and "P0_A and P0_B were taken for visits" in found.summary
+    assert not audit_of(first, second, person_pattern=".+").leaks
+
+
+def test_people_of_one_site_are_not_one_person():
+    first, second = ([f"site{site}_{n}" for site in (1, 2) for n in part] for part in ((1, 2, 3), (4, 5)))
+    assert not audit_of(first, second).leaks

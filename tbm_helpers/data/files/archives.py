@@ -14,8 +14,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from isal import isal_zlib
+from platformdirs import user_cache_dir
 
 from tbm_helpers.errors import InputError
+from tbm_helpers.store import Store
 
 Source = str | Path
 READERS = min(os.cpu_count() or 1, 4)  # threads that read at once; each holds one volume
@@ -62,6 +64,11 @@ def _open_archive(path: str, *_identity: Any) -> zipfile.ZipFile:
 def _archive(path: str) -> zipfile.ZipFile:
     # A forked process must not share its parent's file position.
     return _open_archive(path, stamp(path), os.getpid())
+
+
+def cache() -> Store:
+    """Where volumes that had to be converted or downloaded are kept, for every command and project to share."""
+    return Store(Path(os.environ.get("TBM_CACHE") or user_cache_dir("tbm")).expanduser().absolute())
 
 
 def exists(source: Source) -> bool:

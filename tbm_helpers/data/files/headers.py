@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import IO, Any
 
 import nibabel as nib
@@ -16,9 +17,11 @@ from nibabel.freesurfer.mghformat import MGHError, MGHHeader
 from nibabel.orientations import axcodes2ornt, inv_ornt_aff
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
+from scipy.io.matlab import MatReadError, loadmat
 
 from tbm_helpers.data.files import archives
 from tbm_helpers.data.files.archives import Source
+from tbm_helpers.data.sources.conventions import stored_axes
 from tbm_helpers.errors import InputError
 
 MAX_VOXELS = 1024**3
@@ -42,7 +45,7 @@ class Header:
     claims_mni: bool
     description: str = ""  # the free text of NIfTI and Analyze
 
-    @property
+    @cached_property
     def to_ras(self) -> np.ndarray:
         """A row per stored axis: the RAS axis that it becomes, and -1 if it runs backwards."""
         return nib.io_orientation(self.affine).astype(int)
@@ -57,7 +60,11 @@ class Header:
 
 
 def is_gzipped(source: Source) -> bool:
-    return str(source).lower().endswith((".gz", ".mgz"))
+    """Browsers unpack a download and keep its name, so the first bytes decide. Bare voxels can start with any."""
+    if str(source).lower().endswith(".img"):
+        return False
+    with archives.open_source(source) as stream:
+        return stream.read(2) == b"\x1f\x8b"
 
 
 @contextmanager
@@ -97,7 +104,7 @@ def read_header(source: Source, orientation: str = "header") -> Header:
             block = stream.read(540)
         try:
             return _describe(source, _parse(source, block), files, orientation)
-        except (HeaderDataError, WrapStructError, MGHError, KeyError, ValueError, OverflowError) as error:
+        except (HeaderDataError, WrapStructError, MGHError, MatReadError, KeyError, ValueError, OverflowError) as error:
             raise InputError(f"{source}: its header is damaged ({error}). Download or export it again.") from error
 
 
@@ -110,10 +117,7 @@ def _parse(source: Source, block: bytes) -> Any:
         return nib.Nifti1Header(block[:348])
     if _PAIR.search(str(source)):
         return nib.Spm2AnalyzeHeader(block[:348])
-    what = (
-        "is gzipped: add .gz to its name" if block.startswith(b"\x1f\x8b") else "is empty, cut short or something else"
-    )
-    raise InputError(f"{source}: no NIfTI header. The file {what}. Download or export it again if unsure.")
+    raise InputError(f"{source}: no NIfTI header, so it is empty, damaged or something else. Download it again.")
 
 
 def _describe(source: Source, header: Any, files: dict[str, str], orientation: str) -> Header:
@@ -167,10 +171,13 @@ def _placement(source: Source, header: Any, files: dict[str, str], orientation: 
     if isinstance(header, MGHHeader):
         return header.get_affine().astype(float), True, False
     if not isinstance(header, nib.Nifti1Header):
-        matrix = archives.read_bytes(files["mat"], 1) if "mat" in files else b""
-        contents = {"header": header.binaryblock, "image": b"", "mat": matrix}
-        holders = {part: nib.FileHolder(fileobj=io.BytesIO(content)) for part, content in contents.items()}
-        return nib.Spm2AnalyzeImage.from_file_map(holders).affine, bool(matrix), False
+        return *_analyze_placement(header, files), False
+    # A quaternion that was rounded can be a little longer than 1.
+    length = math.hypot(*(header[f"quatern_{part}"] for part in "bcd"))
+    for part in "bcd" if 1 < length < 1.01 else "":
+        header[f"quatern_{part}"] /= length
+    if orientation == "sform" and header["sform_code"]:
+        header["qform_code"] = 0
     forms = {name: getattr(header, f"get_{name}")() for name in ("sform", "qform") if header[f"{name}_code"]}
     if not forms:
         return header.get_base_affine(), False, False
@@ -183,6 +190,17 @@ def _placement(source: Source, header: Any, files: dict[str, str], orientation: 
     chosen = orientation if orientation in forms else next(iter(forms))
     unit = _MM_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0)
     return np.diag([unit, unit, unit, 1]) @ forms[chosen], True, int(header[f"{chosen}_code"]) == 4
+
+
+def _analyze_placement(header: Any, files: dict[str, str]) -> tuple[np.ndarray, bool]:
+    """SPM's .mat settles left and right only with `mat`: its older `M` leaves the flip to a setting."""
+    if "mat" not in files and (axes := stored_axes(files["hdr"])):
+        return _centred(header.get_data_shape()[:3], header.get_zooms()[:3], axes), True
+    matrix = archives.read_bytes(files["mat"], 1) if "mat" in files else b""
+    contents = {"header": header.binaryblock, "image": b"", "mat": matrix}
+    holders = {part: nib.FileHolder(fileobj=io.BytesIO(content)) for part, content in contents.items()}
+    affine = nib.Spm2AnalyzeImage.from_file_map(holders).affine
+    return affine, bool(matrix) and "mat" in loadmat(io.BytesIO(matrix))
 
 
 def _centred(shape: tuple[int, ...], voxel_mm: np.ndarray, codes: str) -> np.ndarray:

@@ -3,12 +3,11 @@
 import json
 import posixpath
 import re
-import sys
-from contextlib import redirect_stdout
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+import pandas as pd
 from pydantic import BaseModel, ValidationError
 
 from tbm_helpers.data.files import archives
@@ -16,12 +15,20 @@ from tbm_helpers.data.files.archives import Source
 from tbm_helpers.data.files.headers import FOREIGN, READABLE
 from tbm_helpers.data.labels import names
 from tbm_helpers.data.labels.tables import TABLE
+from tbm_helpers.data.labels.visits import without_visit
+from tbm_helpers.data.sources import dicom, oasis
+from tbm_helpers.data.sources.conventions import SECOND_CHOICES
 from tbm_helpers.errors import InputError
-from tbm_helpers.reading import Scale
+from tbm_helpers.reading import Reading, Scale
 
-OASIS_VBM = "oasis-vbm"
+DEFAULTS = Reading()
 _NOT_MAPS = re.compile(r"(^|/)(reference/|derived/|papermill_runs/|__MACOSX/|\.[^./])")
+ARCHIVE = re.compile(r"\.(zip|tar\.gz|tgz|tar)$", re.IGNORECASE)
 _MAIN_ROLES = {"jacobian": "Jacobian maps", "grey_matter": "grey-matter maps", "t1": "T1 scans"}
+_NEVER_SCANS = {
+    "rate": "SPM's jd_ is a rate of change, not a Jacobian: use its j_ or jac_ maps",
+    "contrast": "named as another contrast than T1",
+}
 
 
 class Description(BaseModel):
@@ -34,66 +41,122 @@ class Description(BaseModel):
     notes: list[str] = []
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layout:
     root: Path
     volumes: dict[str, str]  # sources by their name below the root; a pair goes by its .hdr
-    table: str | None = None
+    table: str | pd.DataFrame | None = None
     description: Description = field(default_factory=Description)
     references: dict[str, str] = field(default_factory=dict)
     table_guessed: bool = False  # it is merely the one table among the files
+    left_out: list[tuple[str, str]] = field(default_factory=list)  # what never became a volume, and why
+    patients: dict[str, str] = field(default_factory=dict)  # DICOM's PatientID, for each volume made from DICOM
+    sessions: list[str] = field(default_factory=list)  # BIDS' tables of each person's sessions
+    min_age: float = 0
 
 
-def find_layout(data: Source, labels: Source | None = None) -> Layout:
-    if str(data) == OASIS_VBM and not Path(data).exists():
-        layout = _oasis_vbm()
+def find_layout(data: Source, labels: Source | pd.DataFrame | None = None, reading: Reading = DEFAULTS) -> Layout:
+    """DICOM is converted and OASIS' discs are downloaded or unpacked on the way, once, into the cache."""
+    root = Path(data).expanduser().absolute()
+    if data in (oasis.DISCS, oasis.VBM) and not root.exists():
+        layout = _oasis_discs(reading.discs) if data == oasis.DISCS else _oasis_vbm()
+    elif not root.exists():
+        raise InputError(f"{data}: there is no such folder or file. Check the path given as --data.")
+    elif root.is_dir() or root.suffix.lower() == ".zip":
+        layout = _explore(root, archives.list_files(root), reading)
+    elif ARCHIVE.search(root.name):
+        layout = _explore(root, {root.name: str(root)}, reading)
+    elif TABLE.search(root.name):
+        layout = _explore(root.parent, archives.list_files(root.parent), reading)
+        labels = root if labels is None else labels
     else:
-        root = Path(data).expanduser().absolute()
-        if not root.exists():
-            raise InputError(f"{data}: there is no such folder or file. Check the path given as --data.")
-        if root.is_file() and TABLE.search(root.name):
-            root, labels = root.parent, labels or root
-        elif root.is_file() and root.suffix.lower() != ".zip":
-            raise InputError(f"{data}: not a folder, a zip or a table. Give the folder that holds the whole cohort.")
-        layout = _explore(root)
-    return replace(layout, table=str(Path(labels).expanduser().absolute()), table_guessed=False) if labels else layout
+        raise InputError(f"{data}: not a folder, a zip or a table. Give the folder that holds the whole cohort.")
+    return with_labels(layout, labels)
 
 
-def _explore(root: Path) -> Layout:
-    files = archives.list_files(root)
-    if root.is_dir() and not _volumes(files):
-        # A large download arrives as several zips.
-        for name in [name for name in files if name.lower().endswith(".zip") and not _NOT_MAPS.search(name)]:
-            files |= {f"{name}/{inner}": source for inner, source in archives.list_files(Path(files[name])).items()}
-    visible = sorted((name for name in files if not _NOT_MAPS.search(name)), key=lambda name: name.count("/"))
-    tables = [name for name in visible if TABLE.search(name) and not posixpath.basename(name).startswith("~$")]
-    own = [name for name in tables if posixpath.basename(name).lower().startswith("participants.")]
-    # In a zip, all of it may lie one folder down.
-    home = posixpath.dirname(own[0]) if own else ""
-    own = [name for name in own if name.count("/") == own[0].count("/")]
-    if len({posixpath.dirname(name) for name in own}) > 1:
-        home, own = "", []
-    own = [name for name in own if name.endswith(".tsv")] or own
-    candidates = [files[name] for name in own] or _bids_table(root) or [files[name] for name in tables]
+def with_labels(layout: Layout, labels: Source | pd.DataFrame | None) -> Layout:
+    if labels is None:
+        return layout
+    table = labels if isinstance(labels, pd.DataFrame) else str(Path(labels).expanduser().absolute())
+    return replace(layout, table=table, table_guessed=False)
+
+
+def require_apart(out: Path, data: Source) -> None:
+    """Refuse an output folder that the next reading of `data` would take for part of it."""
+    root, place = Path(data).expanduser().resolve(), out.expanduser().resolve()
+    if root.is_dir() and place.is_relative_to(root) and not _NOT_MAPS.search(f"{place.relative_to(root).as_posix()}/"):
+        raise InputError(
+            f"{out}: it lies inside the data ({data}), so what is written there would be read as scans or as a "
+            "diagnosis next time. Choose an --out outside that folder."
+        )
+
+
+def _explore(root: Path, everything: dict[str, str], reading: Reading) -> Layout:
+    files, left_out = _unpacked({name: at for name, at in everything.items() if not _NOT_MAPS.search(name)})
+    volumes, series = _volumes(files), dicom.candidates(files)
+    patients: dict[str, str] = {}
+    if volumes:
+        # DICOM beside maps, or in BIDS' sourcedata, has been converted already.
+        has_maps = any(names.role(name) in ("jacobian", "grey_matter") for name in volumes) if series else False
+        spent = {name for name in series if has_maps or "sourcedata" in name.split("/")}
+        left_out += [("DICOM files", "the source of the volumes beside them")] if spent else []
+        series = {name: source for name, source in series.items() if name not in spent}
+    if series:
+        converted, patients, others = dicom.convert(series, reading)
+        volumes, left_out = volumes | converted, left_out + others
+    by_depth = sorted(files, key=lambda name: name.count("/"))
+    tables = [name for name in by_depth if TABLE.search(name) and not posixpath.basename(name).startswith("~$")]
+    home, own = _participants(tables)
+    candidates: list[str | pd.DataFrame] = [files[name] for name in own] or [*_bids_table(root)]
+    candidates = candidates or [*oasis.session_table(files)]
+    guessed = not candidates
+    candidates = candidates or [files[name] for name in tables if not name.endswith(("_sessions.tsv", "_scans.tsv"))]
     described = files.get(posixpath.join(home, "cohort.json"))
     references = posixpath.join(home, "reference")
     return Layout(
         root,
-        _volumes(files),
+        volumes,
         candidates[0] if len(candidates) == 1 else None,
         read_description(described) if described else Description(),
-        {names.stem(name): source for name, source in files.items() if posixpath.dirname(name) == references},
-        table_guessed=not own,
+        {names.stem(name): source for name, source in everything.items() if posixpath.dirname(name) == references},
+        table_guessed=guessed,
+        left_out=left_out,
+        patients=patients,
+        sessions=[files[name] for name in tables if name.endswith("_sessions.tsv")],
     )
+
+
+def _unpacked(files: dict[str, str]) -> tuple[dict[str, str], list[tuple[str, str]]]:
+    """`files` with the contents of their archives. Beside unpacked volumes, an archive is likely to repeat them."""
+    bare = not _volumes(files)
+    packed = {name: at for name, at in files.items() if ARCHIVE.search(name)}
+    zips = [
+        name for name, at in packed.items() if bare and name[-4:].lower() == ".zip" and not archives.split_zip(at)[1]
+    ]
+    for name in zips:
+        inside = archives.list_files(Path(files[name])).items()
+        files = files | {f"{name}/{inner}": source for inner, source in inside if not _NOT_MAPS.search(inner)}
+    discs = {name: at for name, at in packed.items() if oasis.PACKED.search(name)}
+    sessions, left_out = oasis.open_packed(discs)
+    left_out += [(name, "an archive: unpack it to use it") for name in packed if name not in (*zips, *discs)]
+    return files | sessions, left_out
 
 
 def _volumes(files: dict[str, str]) -> dict[str, str]:
     found: dict[str, tuple[str, str]] = {}
     for name, source in files.items():
-        header = re.sub(r"\.img(\.gz)?$", ".hdr", name.lower())
-        if (READABLE.search(name) or FOREIGN.search(name)) and not _NOT_MAPS.search(name):
-            found.setdefault(re.sub(r"\.hdr\.gz$", ".hdr", header) if ".hdr" in header else name, (name, source))
+        if READABLE.search(name) or FOREIGN.search(name):
+            found.setdefault(re.sub(r"\.(img|hdr)(\.gz)?$", ".hdr", name, flags=re.IGNORECASE), (name, source))
     return dict(found.values())
+
+
+def _participants(tables: list[str]) -> tuple[str, list[str]]:
+    """The folder of the topmost participants table, since a zip may hold it all one folder down, and that table."""
+    own = [name for name in tables if posixpath.basename(name).lower().startswith("participants.")]
+    own = [name for name in own if name.count("/") == own[0].count("/")]
+    if len({posixpath.dirname(name) for name in own}) != 1:
+        return "", []
+    return posixpath.dirname(own[0]), [name for name in own if name.endswith(".tsv")] or own
 
 
 def _bids_table(root: Path) -> list[str]:
@@ -117,34 +180,45 @@ def choose_volumes(volumes: dict[str, str]) -> tuple[dict[str, str], list[tuple[
     """The scans, and the masks, labels, warps and other images beside them, each with why it is left out."""
     roles = {name: names.role(name) for name in volumes}
     main = next((role for role in _MAIN_ROLES if role in roles.values()), None)
+    unnamed = [name for name, role in roles.items() if role is None]
+    others = set(_named_otherwise(unnamed, [name for name, role in roles.items() if role == main]) if main else ())
     reasons = {}
     for name, role in roles.items():
         if ".." in name.split("/") or name.startswith("/"):
             reasons[name] = "its name points outside the zip"
-        elif role == "rate":
-            reasons[name] = "SPM's jd_ is a rate of change, not a Jacobian: use its j_ or jac_ maps"
-        elif role not in (main, None) and (main or None in roles.values()):
+        elif role in _NEVER_SCANS:
+            reasons[name] = _NEVER_SCANS[role]
+        elif name in others or (role not in (main, None) and (main or unnamed)):
             reasons[name] = f"named as another kind of image than the {_MAIN_ROLES.get(main or '', 'scans')} beside it"
+    for mark, reason in SECOND_CHOICES.items():
+        marked = {name: reason for name in volumes if name not in reasons and re.search(mark, name)}
+        reasons |= marked if len(marked) + len(reasons) < len(volumes) else {}
     return {name: source for name, source in volumes.items() if name not in reasons}, list(reasons.items())
 
 
-def _oasis_vbm() -> Layout:
-    from nilearn.datasets import fetch_oasis_vbm
+def _named_otherwise(unnamed: list[str], named: list[str]) -> list[str]:
+    """Where most people's files say what they are, one that ends in another word after its id is something else."""
+    worded = [name for name in unnamed if re.search(r"\d.*[_\-.][a-zA-Z][^_\-.]*$", without_visit(names.stem(name)))]
+    worded += [name for name in unnamed if re.search(r"(^|/)sub-[^_/]+_[^/]*(?<![^_])[a-zA-Z][^_\-/]*$", name)]
+    if not worded:
+        return []
+    with_name, without = ({names.person_in_name(names.stem(name)) for name in part} for part in (named, worded))
+    return worded if len(with_name) >= len(without - with_name) or len(named) >= len(worded) else []
 
-    try:
-        # nilearn prints its progress, which would spoil `tbm check --json`.
-        with redirect_stdout(sys.stderr):
-            fetched = fetch_oasis_vbm(n_subjects=403, verbose=int(sys.stderr.isatty()))
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"{OASIS_VBM}: the download failed ({error}). Try again with a connection, "
-            "or set NILEARN_DATA to a folder that holds nilearn's oasis1 folder."
-        ) from error
-    root = Path(fetched.data_usage_agreement).parent
+
+def _oasis_discs(count: int) -> Layout:
+    files, left_out = oasis.fetch_discs(count)
+    table = next(iter(oasis.session_table(files)), None)
+    return Layout(Path(oasis.DISCS), _volumes(files), table, left_out=left_out, min_age=oasis.MIN_AGE)
+
+
+def _oasis_vbm() -> Layout:
+    table, maps = oasis.fetch_vbm()
     notes = ["These are modulated grey-matter maps (tissue probability times the Jacobian), not Jacobian maps."]
     return Layout(
-        root,
-        {Path(path).relative_to(root).as_posix(): str(path) for path in fetched.gray_matter_maps},
-        str(root / "oasis_cross-sectional.csv"),
+        table.parent,
+        {Path(path).relative_to(table.parent).as_posix(): str(path) for path in maps},
+        str(table),
         Description(scale="grey_matter", space="mni", notes=notes),
+        min_age=oasis.MIN_AGE,
     )

@@ -9,6 +9,7 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+from nibabel.affines import voxel_sizes
 from nibabel.orientations import apply_orientation
 from scipy import ndimage
 
@@ -16,11 +17,13 @@ from tbm_helpers.data.files import archives
 from tbm_helpers.data.files.archives import READERS, Source
 from tbm_helpers.data.files.headers import Header, parts, read_header
 from tbm_helpers.data.files.volumes import hash_stored, read_stored, real_values
+from tbm_helpers.data.likeness import sketch
 from tbm_helpers.errors import InputError
+from tbm_helpers.progress import progress
 
 Memo = dict[str, Any]
 # Raise it when `Survey` changes, so that stored memos are not believed.
-_VERSION = 2
+_VERSION = 3
 _SAMPLED_VOXELS = 100_000
 # What our own files' headers say: a mark that goes wherever the file is copied.
 SIMULATED, ON_TEMPLATE = "simulated", "tbm template "
@@ -41,6 +44,8 @@ class Survey:
     coverage: float  # the share of the grid that is not background
     percentiles: list[float]  # 1, 25, 50, 75 and 99, inside the brain
     negative: float  # the share of the brain below 0
+    levels: int  # how many different values some 2,000 voxels of the brain take
+    sketch: str  # see `likeness.sketch`
 
 
 def survey_file(source: Source, orientation: str = "header") -> Survey:
@@ -49,7 +54,7 @@ def survey_file(source: Source, orientation: str = "header") -> Survey:
 
 
 def describe(header: Header, stored: np.ndarray) -> Survey:
-    volume = apply_orientation(stored, header.to_ras)
+    volume, affine = apply_orientation(stored, header.to_ras), header.ras_affine
     step = math.ceil((volume.size / _SAMPLED_VOXELS) ** (1 / 3))
     sample = real_values(volume[::step, ::step, ::step], header)
     background = _background(volume, header)
@@ -61,7 +66,7 @@ def describe(header: Header, stored: np.ndarray) -> Survey:
         hash=hash_stored(stored, header),
         stamp=list(archives.stamp(header.voxels)[:2]),
         shape=list(header.ras_shape),
-        affine=header.ras_affine.tolist(),
+        affine=affine.tolist(),
         axes="".join(nib.aff2axcodes(header.affine)),
         oriented=header.oriented,
         claims_mni=header.claims_mni,
@@ -71,6 +76,8 @@ def describe(header: Header, stored: np.ndarray) -> Survey:
         coverage=float(inside.mean()),
         percentiles=np.percentile(values, [1, 25, 50, 75, 99]).tolist(),
         negative=float((values < 0).mean()),
+        levels=len(np.unique(values[:: 1 + len(values) // 2000])),
+        sketch=sketch(sample, inside, step * voxel_sizes(affine)),
     )
 
 
@@ -101,7 +108,8 @@ def survey_files(files: Sequence[str], orientation: str, memo: Memo) -> tuple[di
 
     pool = ThreadPoolExecutor(READERS)
     try:
-        results = dict(zip(files, pool.map(recall, files), strict=True))
+        surveyed = progress(pool.map(recall, files), doing="Checking", unit="files", total=len(files))
+        results = dict(zip(files, surveyed, strict=True))
     finally:
         pool.shutdown(cancel_futures=True)
     sound = {source: result for source, result in results.items() if isinstance(result, Survey)}

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from tbm_helpers.data.labels.tables import number
@@ -25,9 +26,9 @@ _NO_GROUP = {
     "": "no diagnosis",
 }
 _NUMBERS = {
-    "cdr": {"0": "CN", "0.5": "MCI", "1": "AD", "2": "AD", "3": "AD"},
-    "dxsum": {"1": "CN", "2": "MCI", "3": "AD"},
-    "dxchange": {code: group for group, codes in {"CN": "179", "MCI": "248", "AD": "356"}.items() for code in codes},
+    "CDR": {"0": "CN", "0.5": "MCI", "1": "AD", "2": "AD", "3": "AD"},
+    "DXSUM": {"1": "CN", "2": "MCI", "3": "AD"},
+    "DXCHANGE": {code: group for group, codes in {"CN": "179", "MCI": "248", "AD": "356"}.items() for code in codes},
 }
 
 
@@ -37,6 +38,7 @@ class Diagnosis:
     group: str | None = None
     reason: str = ""  # why a known code gives no group; empty for an unknown code
     note: str = ""
+    system: str = ""  # whose numbering gave the group: CDR, DXSUM or DXCHANGE
 
 
 def plain_code(code: str) -> str:
@@ -47,8 +49,8 @@ def plain_code(code: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub("['’]", "", code.casefold()))) or code
 
 
-def diagnose(code: str, system: str = "words", own: Mapping[str, str] | None = None) -> Diagnosis:
-    """`system` says what numbers mean: cdr, dxsum or dxchange. The user's `own` codes come first."""
+def diagnose(code: str, system: str = "", own: Mapping[str, str] | None = None) -> Diagnosis:
+    """`system` says what numbers mean: CDR, DXSUM or DXCHANGE. The user's `own` codes come first."""
     plain = plain_code(code)
     chosen = {plain_code(text): group for text, group in (own or {}).items()}
     usual = _NUMBERS.get(system, {}).get(plain) or WORDS.get(plain)
@@ -59,4 +61,18 @@ def diagnose(code: str, system: str = "words", own: Mapping[str, str] | None = N
     if group is None:
         return Diagnosis(code, reason=_NO_GROUP.get(plain, ""))
     note = CDR_NOTE if (plain, group) == ("0.5", "MCI") else SMC_NOTE if (plain, group) == ("smc", "CN") else ""
-    return Diagnosis(code, group, note=note)
+    return Diagnosis(code, group, note=note, system=system * (plain in _NUMBERS.get(system, {}) and group == usual))
+
+
+def describe_codes(diagnoses: Iterable[Diagnosis]) -> tuple[list[str], list[str]]:
+    """A sentence on how the codes became groups, and a warning if kinds of MCI were merged."""
+    grouped = [diagnosis for diagnosis in diagnoses if diagnosis.group]
+    spelling = {plain_code(diagnosis.code): diagnosis.code for diagnosis in reversed(grouped)}
+    counts = Counter((found.system, spelling[plain_code(found.code)], found.group) for found in grouped)
+    meanings = [f"{system} {code} is {group} ({n})".strip() for (system, code, group), n in sorted(counts.items())]
+    decisions = [f"Diagnoses, with their scans: {'; '.join(meanings)}."] if any(a != b for _, a, b in counts) else []
+    kinds = sorted({code for _, code, group in counts if group == "MCI" and re.fullmatch(".mci", plain_code(code))})
+    if len(kinds) < 2:
+        return decisions, []
+    apart = f'`-p diagnosis_codes "{kinds[0]}=skip"`'
+    return decisions, [f"{' and '.join(kinds)} are merged into one group, MCI. To leave one out, say {apart}."]

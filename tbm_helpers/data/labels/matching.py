@@ -2,21 +2,24 @@
 
 import os
 import posixpath
+import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tbm_helpers.data.files import archives
 from tbm_helpers.data.files.layouts import Layout, choose_volumes
-from tbm_helpers.data.labels import names
+from tbm_helpers.data.labels import names, visits
 from tbm_helpers.data.labels.diagnoses import Diagnosis, diagnose
-from tbm_helpers.data.labels.rows import Labels, Row
+from tbm_helpers.data.labels.rows import Labels, Row, read_sessions, rows_of_visit
+from tbm_helpers.data.sources.conventions import SPM_PREFIX, study_id
 from tbm_helpers.errors import InputError
 from tbm_helpers.reading import Reading, parse_codes
 
-# Visits are six months apart at the least, and a diagnosis from further away is another visit's.
-SAME_VISIT_DAYS = 180
+NO_ROW = "no row in the label table"
+# Lone files beside lone rows are a sign of ids that are written in two ways, once there are this many of each.
+_FEW, _MANY, _MANY_SHARE = 3, 20, 0.1
 
 
 @dataclass(frozen=True)
@@ -24,15 +27,17 @@ class Match:
     name: str  # below the cohort's folder
     source: str
     row: Row
+    converted: bool = False  # from DICOM
 
 
 @dataclass
 class Findings:
-    """What has been noticed so far. A problem stops a run; a warning does not."""
+    """What has been noticed so far. A problem stops a run; a warning does not. A decision names nobody."""
 
     excluded: list[tuple[str, str]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    decisions: list[str] = field(default_factory=list)
 
 
 def diagnosis_folders(files: Iterable[str], reading: Reading) -> dict[str, tuple[Diagnosis, str]]:
@@ -46,18 +51,33 @@ def diagnosis_folders(files: Iterable[str], reading: Reading) -> dict[str, tuple
     return {}
 
 
-def match_folders(volumes: dict[str, str], reading: Reading, findings: Findings) -> list[Match]:
+def match_names(layout: Layout, files: dict[str, str], diagnosis: Diagnosis, reading: Reading) -> list[Match]:
+    """Without a table, a person is known by DICOM's PatientID, or else by what `files` gives for each name."""
+    # An anonymiser may give everyone the same PatientID.
+    told_apart = len(set(layout.patients.values())) > 1 or len(layout.patients) == 1
+    matches = []
+    for name, telling in files.items():
+        identifier = (told_apart and layout.patients.get(name)) or names.id_in_name(telling)
+        person = names.person_of(identifier, reading.person_pattern)
+        row = Row(f"folder {diagnosis.code}", identifier, person, diagnosis, visit=names.visit_of(identifier, person))
+        matches.append(Match(name, layout.volumes[name], row, name in layout.patients))
+    return matches
+
+
+def match_folders(layout: Layout, volumes: Iterable[str], reading: Reading, findings: Findings) -> list[Match]:
     """Labels from one folder per diagnosis."""
     folders, matches = diagnosis_folders(volumes, reading), []
     findings.excluded += [(name, "not in the folder of a diagnosis") for name in volumes if name not in folders]
     for diagnosis in dict.fromkeys(diagnosis for diagnosis, _ in folders.values()):
         members = {name: below for name, (found, below) in folders.items() if found == diagnosis}
-        # A folder that holds the whole group, such as AD/maps, is not a person.
-        shared = posixpath.commonpath([posixpath.dirname(below) for below in members.values()])
-        for name, below in members.items():
-            person = names.person_in_name(below.removeprefix(shared).lstrip("/"))
-            matches.append(Match(name, volumes[name], Row(f"folder {diagnosis.code}", person, person, diagnosis)))
+        matches += match_names(layout, dict(zip(members, _unshared(members.values()), strict=True)), diagnosis, reading)
     return matches
+
+
+def _unshared(files: Iterable[str]) -> list[str]:
+    """Names without the folders that they all lie in, such as AD/maps, which are neither a person nor a visit."""
+    shared = posixpath.commonpath([posixpath.dirname(name) for name in files] or [""])
+    return [name.removeprefix(shared).lstrip("/") for name in files]
 
 
 def match_table(layout: Layout, labels: Labels, reading: Reading, findings: Findings) -> list[Match]:
@@ -66,14 +86,8 @@ def match_table(layout: Layout, labels: Labels, reading: Reading, findings: Find
     else:
         volumes, companions = choose_volumes(layout.volumes)
         findings.excluded += companions
-        matches = _by_name(volumes, labels, findings)
-        if volumes and not matches and not findings.problems:
-            rows = ", ".join(repr(f"{row.identifier} {row.visit}".strip()) for row in labels.rows[:3]) or "it has none"
-            raise InputError(
-                f"{labels.source}: no row ({rows}) has the id and visit of a file ({next(iter(volumes))}). "
-                "Ids are text, so 007 is not 7. Check that the table is this cohort's, or name its columns with "
-                "`-p id_column NAME` and `-p visit_column NAME`."
-            )
+        matches = _with_sessions(_by_name(layout, volumes, labels, findings), layout)
+        _require_most_matched(matches, volumes, labels, findings)
     used, scanned = {match.row.place for match in matches}, {match.row.person for match in matches}
     for row in labels.rows:
         if row.place not in used:
@@ -91,96 +105,130 @@ def match_table(layout: Layout, labels: Labels, reading: Reading, findings: Find
                 f"{match.row.place} says {match.row.diagnosis.code}. Move the file or mend the row."
             )
     if labels.by_rid:
-        return [replace(m, row=replace(m.row, person=names.study_id(m.name) or m.row.person)) for m in matches]
+        return [replace(m, row=replace(m.row, person=study_id(m.name) or m.row.person)) for m in matches]
     return matches
+
+
+def _require_most_matched(matches: list[Match], volumes: dict[str, str], labels: Labels, findings: Findings) -> None:
+    remedy = (
+        "Write the ids as the files do (007 is not 7), or name the table's columns with `-p id_column NAME` and "
+        "`-p visit_column NAME`, or give it a `path` column."
+    )
+    if volumes and not matches and not findings.problems:
+        rows = ", ".join(repr(f"{row.identifier} {row.visit}".strip()) for row in labels.rows[:3]) or "it has none"
+        raise InputError(
+            f"{labels.source}: no row ({rows}) has the id and visit of a file ({next(iter(volumes))}). "
+            f"Check that the table is this cohort's. {remedy}"
+        )
+    scanned = {match.row.person for match in matches}
+    files = [name for name, reason in findings.excluded if reason == NO_ROW]
+    lone = {row.person: row for row in labels.rows if row.identifier and row.person not in scanned}
+    if min(len(files), len(lone)) >= max(_FEW, min(_MANY, _MANY_SHARE * len(scanned))):
+        findings.problems.append(
+            f"{labels.source}: {len(lone)} people in it have no file ({', '.join(list(lone)[:3])}), and {len(files)} "
+            f"files have no row ({', '.join(files[:3])}), so their ids may be written in two ways. {remedy} "
+            "If they really are other people, remove those rows."
+        )
 
 
 def _by_path(layout: Layout, labels: Labels, findings: Findings) -> list[Match]:
     """A relative path starts at the table's folder, or else at the data's."""
     known = {os.path.normpath(source): name for name, source in layout.volumes.items()}
+    known_pairs = {os.path.splitext(source)[0]: name for source, name in known.items()}
     matches = []
     for row in labels.rows:
         if not row.path or not row.identifier:
             continue
         path = os.path.expanduser(row.path.replace("\\", "/"))
-        tried = [os.path.normpath(os.path.join(start, path)) for start in (Path(labels.source).parent, layout.root)]
-        tried += [source for source in known if "/" not in path and source.endswith(os.sep + path)]
-        found = [source for source in dict.fromkeys(tried) if archives.exists(source)]
-        if len(found) == 1 or (found and found[0] in tried[:2]):
-            matches.append(Match(known.get(found[0], path), found[0], row))
+        starts = (Path(labels.source).absolute().parent, layout.root)
+        tried = [os.path.normpath(os.path.join(start, path)) for start in starts]
+        if "/" not in path and not any(map(archives.exists, tried)):
+            tried = [source for source in known if source.endswith(os.sep + path)]
+            tried *= len(tried) == 1
+        if found := next(filter(archives.exists, tried), None):
+            matches.append(Match(known.get(found) or known_pairs.get(os.path.splitext(found)[0], path), found, row))
         else:
-            cause = "names more than one file" if found else "does not exist"
             findings.problems.append(
-                f"{labels.source}, {row.place}: {row.path} {cause}. Mend the path or remove the row."
+                f"{labels.source}, {row.place}: {row.path} does not exist, or names more than one file. "
+                "Mend the path or remove the row."
             )
-    named = {os.path.splitext(match.source)[0] for match in matches}
-    findings.excluded += [
-        (name, "no row in the label table")
-        for source, name in known.items()
-        if os.path.splitext(source)[0] not in named
-    ]
+    named = {match.name for match in matches}
+    findings.excluded += [(name, NO_ROW) for name in layout.volumes if name not in named]
     return matches
 
 
-def _grouped(pairs: Iterable[tuple[names.Key, Row]]) -> dict[names.Key, list[Row]]:
+def _grouped(rows: Iterable[Row], text: Callable[[Row], str]) -> dict[names.Key, list[Row]]:
     groups = defaultdict(list)
-    for key, row in pairs:
-        groups[key].append(row)
+    for row in rows:
+        if row.identifier and text(row):
+            groups[names.person_key(text(row))].append(row)
     return dict(groups)
 
 
-def _by_name(volumes: dict[str, str], labels: Labels, findings: Findings) -> list[Match]:
-    rows = [row for row in labels.rows if row.identifier]
-    keys = {person: names.person_key(person) for person in {row.person for row in rows}}
-    people = _grouped((keys[row.person], row) for row in rows)
-    scans = _grouped((names.key(row.scan), row) for row in rows if row.scan)
-    person_finder, scan_finder = names.Finder(people), names.Finder(scans)
-    matches = []
-    for name, source in volumes.items():
-        found: list[names.Key]
-        if labels.by_rid and (ptid := names.study_id(name)):
-            found = [key for key in [(ptid.rpartition("_")[2].lstrip("0"),)] if key in people]
-        else:
-            found = person_finder.find_person(name)
+def _by_name(layout: Layout, volumes: dict[str, str], labels: Labels, findings: Findings) -> list[Match]:
+    people, scans = _grouped(labels.rows, lambda row: row.person), _grouped(labels.rows, lambda row: row.scan)
+    owners, scan_finder, matches = _owners(layout, volumes, people, labels.by_rid, findings), names.Finder(scans), []
+    for (name, source), telling in zip(volumes.items(), _unshared(volumes), strict=True):
         # A scan called "2" is a count within the person, so the person comes first.
-        named = [row for key in scan_finder.find(name) for row in scans[key] if not found or keys[row.person] in found]
-        found = sorted({keys[row.person] for row in named}) or found
+        named = [row for key in scan_finder.find(name) for row in scans[key]]
+        named = [row for row in named if not owners[name] or names.person_key(row.person) in owners[name]]
+        found = sorted({names.person_key(row.person) for row in named}) or owners[name]
         if len(found) > 1:
             ids = " and ".join(people[key][0].identifier for key in found)
             findings.problems.append(f"{source}: its name holds the ids {ids}. Give the table a `path` column.")
         elif not found:
-            findings.excluded.append((name, "no row in the label table"))
-        elif chosen := named or _rows_of_visit(name, people[found[0]]):
-            matches += [Match(name, source, row) for row in _distinct(chosen)]
+            findings.excluded.append((name, NO_ROW))
+        elif chosen := named or rows_of_visit(name, visits.date_in(telling), people[found[0]]):
+            matches += [Match(name, source, row, name in layout.patients) for row in _distinct(chosen)]
         else:
             findings.excluded.append((name, "the label table has no row for this visit"))
     return matches
 
 
-def _rows_of_visit(name: str, rows: list[Row]) -> list[Row]:
-    """Those of a person's rows that describe this file: by image id, by date, by visit, or else the baseline."""
-    image, day, visit = names.image_in_name(name), names.date_in_name(name), names.visit_in_name(name)
-    if image and (same := [row for row in rows if row.image == image]):
-        return same
-    if day and (gaps := [(abs((row.day - day).days), row) for row in rows if row.day]):
-        near = [(gap, row) for gap, row in gaps if gap <= SAME_VISIT_DAYS]
-        # A screening row often has no diagnosis, and the baseline row a few weeks later has.
-        near = [(gap, row) for gap, row in near if row.diagnosis.code and gap <= SAME_VISIT_DAYS / 2] or near
-        return [row for gap, row in near if gap == min(gap for gap, _ in near)]
-    ordered = [(order, row) for row in rows if (order := names.visit_order(row.visit)) is not None]
-    if not ordered:
-        same = [row for row in rows if visit and row.visit.casefold().removeprefix("ses-") == visit.casefold()]
-        earliest = min((row.day for row in rows if row.day), default=None)
-        return same or [row for row in rows if row.day in (earliest, None)]
-    if (wanted := names.visit_order(visit)) is not None:
-        same = [row for order, row in ordered if max(order, 0) == max(wanted, 0)]
-        # An id that names the first scan, such as OAS1_0001_MR1, also describes the person's rescan.
-        return same or [
-            row for order, row in ordered if len(rows) == 1 and order < wanted and row.identifier != row.person
-        ]
-    start = [(order, row) for order, row in ordered if order <= 0 and row.diagnosis.code]
-    first = max(order for order, _ in start) if start else min(order for order, _ in ordered)
-    return [row for order, row in ordered if order == first and not (order > 0 and row.visit.lower().startswith("m"))]
+def _owners(
+    layout: Layout, volumes: Iterable[str], people: Iterable[names.Key], by_rid: bool, findings: Findings
+) -> dict[str, list[names.Key]]:
+    """The ids that each file's name holds. A file with none is tried in other spellings, for people with no file."""
+    finder = names.Finder(people)
+
+    def find(name: str) -> list[names.Key]:
+        if by_rid and (ptid := study_id(name)):
+            return finder.find(ptid.rpartition("_")[2].lstrip("0"))
+        return finder.find_person(name)
+
+    # A spreadsheet takes the zeros from every id or from none.
+    stripped = all(len(key) == 1 and re.fullmatch(r"[1-9]\d*|0", key[0]) for key in people)
+    spellings: dict[str, Callable[[str], list[str]]] = {
+        "by DICOM's PatientID": lambda name: [layout.patients.get(name, "")],
+        "without SPM's prefix": _without_prefix,
+        "without leading zeros, which no id in the table has": lambda name: [
+            re.sub(r"(?<![^\W_])0+(?=\d)", "", text) for text in (name, *_without_prefix(name)) if stripped
+        ],
+    }
+    owners = {name: find(name) for name in volumes}
+    for how, respell in spellings.items():
+        taken = {key for found in owners.values() for key in found}
+        lone = (name for name, found in owners.items() if not found)
+        second = {name: sorted({key for text in respell(name) for key in find(text)} - taken) for name in lone}
+        if count := sum(map(bool, second.values())):
+            findings.decisions.append(f"{count} files were matched to their rows {how}.")
+        owners |= second
+    return owners
+
+
+def _without_prefix(name: str) -> list[str]:
+    base = re.sub(r"^s?w?(j|jac)_", "", names.stem(name))
+    return [base[end:] for end in range(1, min(len(base), 10)) if SPM_PREFIX.fullmatch(base[:end])]
+
+
+def _with_sessions(matches: list[Match], layout: Layout) -> list[Match]:
+    """BIDS keeps the date and the age of each session in a table beside it."""
+    sessions = {place: facts for source in layout.sessions for place, facts in read_sessions(source).items()}
+    if not sessions:
+        return matches
+    places = [tuple(re.findall(r"^(sub-[^_]+)_(ses-[^_]+)", names.stem(match.name))) for match in matches]
+    facts = [sessions.get(place[0], {}) if place else {} for place in places]
+    return [replace(match, row=replace(match.row, **own)) for match, own in zip(matches, facts, strict=True)]
 
 
 def _distinct(rows: list[Row]) -> list[Row]:

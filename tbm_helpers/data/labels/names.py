@@ -1,46 +1,40 @@
-"""What file names and ids say: the person, the visit, the date, and what kind of image it is."""
+"""What file names and ids say: who the person is, and what kind of image it is."""
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
-from datetime import date
+from functools import lru_cache
 
 from tbm_helpers.data.files.headers import FOREIGN, READABLE
+from tbm_helpers.data.labels.visits import visit_in, without_visit
+from tbm_helpers.data.sources.conventions import study_id
 
 Key = tuple[str, ...]
 
-_ADNI = re.compile(r"(?<![0-9])(\d{3})_S_(\d{4,5})(?![0-9])|sub-ADNI(\d{3})S(\d{4,5})", re.IGNORECASE)
-_OASIS = re.compile(r"OAS([12])_(\d{4})(?![0-9])|sub-OASIS([12])(\d{4})", re.IGNORECASE)
 _BIDS = re.compile(r"(?<![a-z0-9])sub-([a-z0-9]+)", re.IGNORECASE)
-_VISIT = re.compile(
-    r"""(?: [_ -] (?:ses|session|run)-([a-z0-9]+)
-          | [_ -] (?:visit|ses|session|tp)[_-]?(\d\d?)
-          | [_ -] MR(\d)
-          | [_ -] (rescan|retest|bl|baseline)
-          | (?<=\d) [_-] (?:scan|rep|v)(\d\d?)  # after a number only: AD_scan12 is a person
-        ) (?![a-z0-9])""",
-    re.IGNORECASE | re.VERBOSE,
-)
-_MONTHS = re.compile(r"(?<=[_\-])m\d{2,3}(?![a-z0-9])", re.IGNORECASE)
 _MAP_WORD = re.compile(r"(?:log[_\-]?)?jacobian", re.IGNORECASE)
 _ROLES = {
     "rate": r"^s?w?jd_",
-    "companion": r"(mask|labels?|[_\-.]seg|[ad]seg|probseg|xfm|[_\-.]field|coef|dbm|[\d_\-.](inverse)?warp(ed)?)$",
+    "companion": r"(mask|labels?|seg\d*|xfm|[_\-.]field|coef|dbm|[\d_\-.](inverse)?warp(ed)?)$|(^|_)mask_",
     "jacobian": r"jacobian|(^|[_\-.])(log)?(jac|jacdet|jdet|jout|tbm)([_\-.]|$)|^s?w?j_",
     "grey_matter": r"^s?m0?wr?[cp]1",
-    "tissue": r"^s?m0?wr?[cp][2-6]|(^|_)(t2w?|flair|bold|dwi|pet|template)$",
+    "tissue": r"^s?m0?wr?[cp][2-6]|(^|_)template$",
+    "contrast": r"(^|[_\-.])(t2(star)?w?|flair|pdw|swi|bold|dwi|asl|pet|t1map|magnitude\d?|phase(diff|\d)?)$",
     "t1": r"(^|[_\-.])t1w?([_\-.]|$)|mp-?rage|_mpr|spgr",
 }
-_BASELINES = {"sc": -1, "scmri": -1, "screening": -1, "v01": -1, "v02": -1, "bl": 0, "baseline": 0, "init": 0}
+_AROUND_THE_ID = re.compile(
+    r"^(s?w?(j|jac)_)?((s?m0?w|w?r|w)[cp][1-6])?|(?i:[_\-.]?((log[_\-]?)?jacobian|(?<![a-z])(t1w?|jac|tbm|template))$)"
+)
 
 
 def stem(name: str) -> str:
     return FOREIGN.sub("", READABLE.sub("", re.split(r"[/\\]", name)[-1]))
 
 
+@lru_cache(maxsize=1 << 16)
 def role(name: str) -> str | None:
-    """rate (SPM's jd_), companion (a mask, labels or a warp), jacobian, grey_matter, tissue or t1."""
+    """rate (SPM's jd_), companion (a mask, labels or a warp), jacobian, grey_matter, tissue, contrast or t1."""
     base = stem(name)
     return next((role for role, pattern in _ROLES.items() if re.search(pattern, base, re.IGNORECASE)), None)
 
@@ -50,69 +44,64 @@ def key(text: str) -> Key:
     return tuple(re.findall(r"[^\W_]+", _MAP_WORD.sub(r"_\g<0>", unicodedata.normalize("NFKC", text)).casefold()))
 
 
-def study_id(text: str) -> str | None:
-    """The ADNI or OASIS person that `text` names, in that study's own spelling."""
-    for pattern, spelling in ((_ADNI, "{}_S_{}"), (_OASIS, "OAS{}_{}")):
-        if found := pattern.search(text):
-            return spelling.format(*filter(None, found.groups()))
-    return None
-
-
-def person_of(identifier: str) -> str:
-    """An id without its visit: OAS1_0001_MR2 is OAS1_0001, and sub-01_ses-2 is sub-01."""
-    return study_id(identifier) or _VISIT.sub("", identifier) or identifier
-
-
+@lru_cache(maxsize=1 << 16)
 def person_key(person: str) -> Key:
-    words = key(person)
-    return words[1:] if len(words) > 1 and words[0] == "sub" else words
+    """The same for every spelling of one id: sub-01 and sub01, or P_01 and p01."""
+    return _runs(key(person))
 
 
-def person_in_name(name: str) -> str:
-    """The person of a file that no table describes. `name` starts below the folder of its diagnosis."""
+def _runs(words: Key) -> Key:
+    runs = tuple(re.findall(r"\d+|[^\d ]+", " ".join(words)))
+    return runs[1:] if len(runs) > 1 and runs[0] == "sub" else runs
+
+
+def person_of(identifier: str, pattern: str | None = None) -> str:
+    """An id without its visit: P01_m06 is P01. The user's `pattern` decides for the ids that it is found in."""
+    if pattern and (found := re.search(pattern, identifier)) and found.group():
+        return found.group()
+    return study_id(identifier) or without_visit(identifier) or identifier
+
+
+def visit_of(identifier: str, person: str) -> str:
+    """What an id says beyond who the person is."""
+    if person == identifier:
+        return ""
+    if person == person_of(identifier):
+        return visit_in(identifier)
+    return identifier.replace(person, "", 1).strip("_- ")
+
+
+def id_in_name(name: str) -> str:
+    """The id of a file that no table describes. `name` starts below the folder of its diagnosis."""
     if known := study_id(name):
         return known
     if bids := _BIDS.search(name):
         return bids.group()
-    first = name.split("/")[0] if "/" in name else stem(name)
-    bare = re.sub(
-        r"^s?w?(j|jac)_|[_\-.]?((log[_\-]?)?jacobian|(?<![a-z])(t1w?|jac|tbm))$", "", first, flags=re.IGNORECASE
-    )
-    return person_of(re.sub(r"[_\-]m\d{2,3}$", "", bare or first))
+    first = next((folder for folder in name.split("/")[:-1] if without_visit(folder)), stem(name))
+    return _AROUND_THE_ID.sub("", first.removesuffix(".zip")) or first
 
 
-def visit_in_name(name: str) -> str:
-    """Such as "2" for ses-2 or _MR2, and "m12"; empty where the name gives none."""
-    for found in _VISIT.finditer("_" + name.replace("/", "_")):
-        if not found.group().lower().startswith("run", 1):
-            return next(filter(None, found.groups()))
-    months = _MONTHS.search(name)
-    return months.group() if months else ""
+def person_in_name(name: str) -> str:
+    return person_of(id_in_name(name))
 
 
-def visit_order(visit: str) -> float | None:
-    """A number that sorts visits: screening, baseline, then by month, year or count."""
-    text = re.sub(r"^(ses-|4_)", "", visit.strip().casefold())
-    if text in _BASELINES:
-        return _BASELINES[text]
-    if text in ("rescan", "retest"):
-        return 2
-    number = re.search(r"\d+", text)
-    return int(number.group()) * (12 if text.startswith("y") else 1) if number else None
+def families(people: Iterable[str]) -> dict[str, list[str]]:
+    """Ids that look like visits, by the part that they share: P01_1 and P01_2, P02_1 and P02_2, and so on.
+
+    A study has more people than visits, whereas it has fewer sites or groups than people in each.
+    """
+    by_head = defaultdict(list)
+    for person in people:
+        if parts := re.fullmatch(r"(.*\d[^\W_]*)[\W_]+(?!\d{3})[^\W_]+|(.*\d)[a-zA-Z]", person):
+            by_head[parts[1] or parts[2]].append(person)
+    repeated = {head: members for head, members in by_head.items() if len(members) > 1}
+    return repeated if len(repeated) >= max(map(len, repeated.values()), default=0) else {}
 
 
-def date_in_name(name: str) -> date | None:
-    """The day in the name of ADNI's folder for a scan."""
-    if found := re.search(r"(?:^|/)(\d{4}-\d\d-\d\d)_\d\d_\d\d_\d\d", name):
-        with suppress(ValueError):
-            return date.fromisoformat(found.group(1))
-    return None
-
-
-def image_in_name(name: str) -> str:
-    """The digits of ADNI's image id."""
-    found = re.findall(r"[_/]I(\d+)(?=[./])", name) if _ADNI.search(name) else []
-    return found[-1] if found else ""
+def pattern_for(heads: Iterable[str]) -> str:
+    r"""A `person_pattern` that finds these ids, such as P\d+ for P01 and P02."""
+    forms = {re.sub(r"\d+", r"\\d+", re.sub(r"[^\w-]", ".", head)) for head in heads}
+    return "|".join(sorted(forms, key=lambda form: (-len(form), form))[:10])
 
 
 def natural(text: str) -> list[str]:
@@ -121,33 +110,34 @@ def natural(text: str) -> list[str]:
 
 
 class Finder:
-    """Finds which of some ids a file's name holds, as whole words."""
+    """Finds which of some ids (as `person_key` gives them) a file's name holds, as whole words."""
 
     def __init__(self, keys: Iterable[Key]) -> None:
         self._keys = set(keys)
-        self._lengths = sorted({len(words) for words in self._keys if words})
+        self._longest = max(map(len, self._keys), default=0) + 1
 
     def find(self, name: str) -> list[Key]:
         """The ids in the file's own name, or else in its nearest folder that holds one. More than one is ambiguous."""
-        for part in (stem(name), *reversed(name.split("/")[:-1])):
+        for part in (stem(name), *reversed(name.split("/")[:-1])) if self._keys else ():
             words = key(part)
-            spans = [
-                (start, start + length)
-                for length in self._lengths
-                for start in range(len(words) - length + 1)
-                if words[start : start + length] in self._keys
-            ]
+            spans = {
+                (start, stop): found
+                for start in range(len(words))
+                for stop in range(start + 1, min(start + self._longest, len(words)) + 1)
+                if (found := _runs(words[start:stop])) in self._keys
+            }
             widest = [a for a in spans if not any(b != a and b[0] <= a[0] and a[1] <= b[1] for b in spans)]
             if widest:
-                return sorted({words[start:stop] for start, stop in widest})
+                return sorted({spans[span] for span in widest})
         return []
 
     def find_person(self, name: str) -> list[Key]:
-        """As `find`, for keys made by `person_key`. The 2 of ses-2 names nobody, and sub-1 names only 1."""
+        """As `find`, but the 2 of ses-2 names nobody, and sub-1 names only 1."""
         if known := study_id(name):
-            return [words for words in [key(known)] if words in self._keys]
-        found = self.find(_VISIT.sub("", re.sub(r"(^|/)ses-[^/]*/", r"\1", name)))
+            return [words for words in [person_key(known)] if words in self._keys]
+        found = self.find(without_visit(name))
         if bids := _BIDS.findall(_MAP_WORD.sub("_", name)):
-            label = key(bids[-1])
-            return [words for words in found if words[0] == label[0]] or [label] * (label in self._keys)
-        return found
+            label = person_key(bids[-1])
+            return [words for words in found if words[: len(label)] == label] or [label] * (label in self._keys)
+        # In study1/M01/scan.nii, what looks like a month is the id.
+        return found or [words for words in self.find(name) if not words[0].isdigit()]

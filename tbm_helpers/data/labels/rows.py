@@ -3,36 +3,26 @@
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from functools import cache
+from typing import Any
 
 import pandas as pd
 
 from tbm_helpers.data.files.archives import Source
-from tbm_helpers.data.files.headers import READABLE
-from tbm_helpers.data.labels import names
+from tbm_helpers.data.labels import columns, names, visits
 from tbm_helpers.data.labels.diagnoses import CDR_NOTE, Diagnosis, diagnose, plain_code
 from tbm_helpers.data.labels.tables import Table, number, plain_name, read_table
-from tbm_helpers.errors import InputError
+from tbm_helpers.data.sources.conventions import adni_number
 from tbm_helpers.reading import Reading, parse_codes
 
-# The names that each column goes by, without case or punctuation, the most trusted first.
-COLUMNS = {
-    "id": "participantid ptid subjectid subject participant person patientid subjid id rid",
-    "diagnosis": "diagnosis dx dxcurren dxchange group researchgroup dxgroup diagnosisbl dxbl label class cdr cdglobal",
-    "path": "path filepath filename file image map",
-    "scan": "scan mriid scanid",
-    "image": "imagedataid imageid imageuid",
-    "visit": "viscode2 viscode visit sessionid session",
-    "date": "examdate acqdate scandate date",
-    "age": "age ageyears agebl",
-    "sex": "sex mf ptgender gender",
-    "site": "site centre center",
-    "in_template": "intemplate",
-}
+# Visits are six months apart at the least, and a diagnosis from further away is another visit's.
+SAME_VISIT_DAYS = 180
 _SEXES = {"m": "M", "male": "M", "man": "M", "f": "F", "female": "F", "woman": "F"}
+_ONLY_IN_DXSUM = {"dxcurren", "dxchange", "dxnorm", "dxmci", "dxad", "dxddue", "dxconfid"}
 
 
 @dataclass(frozen=True)
@@ -50,37 +40,49 @@ class Row:
     sex: str | None = None
     site: str | None = None
     in_template: bool = False
+    others: Mapping[str, str] = field(default_factory=dict)  # the table's other cells, by column
 
 
 @dataclass(frozen=True)
 class Labels:
     source: str
     rows: list[Row]
-    by_rid: bool  # people are named by ADNI's roster number, the end of the PTID
+    columns: dict[str, str]  # the column that was read for each role
+    decisions: list[str]
     warnings: list[str]
 
+    @property
+    def by_rid(self) -> bool:
+        """Whether people are named by ADNI's roster number, the end of the PTID."""
+        return plain_name(self.columns.get("id", "")) == "rid"
 
-def read_labels(source: Source, reading: Reading) -> Labels:
-    wanted = {role: aliases.split() for role, aliases in COLUMNS.items()}
-    wanted |= {role: [plain_name(name)] for role in COLUMNS if (name := getattr(reading, f"{role}_column", None))}
+
+def read_labels(source: Source | pd.DataFrame, reading: Reading) -> Labels:
+    wanted = columns.wanted_names(reading)
 
     def score(cells: Sequence[str]) -> int:
         present = set(map(plain_name, cells))
         return sum(not present.isdisjoint(wanted[role]) for role in ("id", "diagnosis", "path", "age", "sex"))
 
     table = read_table(source, score, reading.sheet)
-    found, cells = _columns(table, wanted, reading)
-    adni = found.get("id") in ("ptid", "rid") or any(re.fullmatch(r"\d{3}_S_\d+", text) for text in cells["id"][:5])
-    diagnoses = _diagnoses(table, found["diagnosis"], cells, adni, reading)
-    sexes = _SEXES | ({"1": "M", "2": "F"} if found.get("sex") == "ptgender" else {})
-    days, person_of = _days(cells["date"], found.get("date") == "acqdate"), cache(names.person_of)
+    found = columns.find_columns(table, reading)
+    called = {role: plain_name(table.header[at]) for role, at in found.items()}
+    cells = {role: table.column(found[role]) if role in found else [""] * len(table.lines) for role in wanted}
+    others = {name: table.column(at) for name, at in columns.other_columns(table, found).items()}
+    diagnoses = _diagnoses(table, called, cells, reading)
+    sexes = _SEXES | ({"1": "M", "2": "F"} if called.get("sex") == "ptgender" else {})
+    days = _days(cells["date"], called.get("date") == "acqdate")
+    sites, respelt = _sites(cells["site"])
+    person_of = cache(names.person_of)
     rows = []
     for at, (line, _) in enumerate(table.lines):
         cell = {role: column[at] for role, column in cells.items()}
-        identifier = cell["id"] if "id" in found else names.person_in_name(names.stem(cell["path"]))
-        if found.get("id") == "rid":
+        identifier = cell["id"] if "id" in found else names.id_in_name(names.stem(cell["path"]))
+        if called.get("id") == "rid":
             identifier = re.sub(r"[.,]0$|\D", "", identifier).lstrip("0")
-        person = person_of(identifier)
+        person = person_of(identifier, reading.person_pattern)
+        # An id that says more than who the person is names one of their scans.
+        scan = identifier if person != identifier and not cell["visit"] and not cell["date"] else ""
         rows.append(
             Row(
                 place=f"line {line}",
@@ -88,14 +90,15 @@ def read_labels(source: Source, reading: Reading) -> Labels:
                 person=person,
                 diagnosis=diagnoses[at],
                 path=cell["path"],
-                scan=cell["scan"],
+                scan=cell["scan"] or scan,
                 image=cell["image"].lstrip("Ii"),
-                visit=cell["visit"] or (names.visit_in_name(identifier) if person != identifier else ""),
-                day=days.get(cell["date"]),
+                visit=cell["visit"] or names.visit_of(identifier, person),
+                day=days.get(cell["date"]) or (visits.date_in(scan) if scan else None),
                 age=_age(cell["age"]),
                 sex=sexes.get(cell["sex"].casefold()),
-                site=unicodedata.normalize("NFKC", cell["site"].removesuffix(".0")) or None,
+                site=sites.get(cell["site"]),
                 in_template=cell["in_template"].casefold() in ("true", "1", "1.0", "yes", "y"),
+                others={name: column[at] for name, column in others.items()},
             )
         )
     unread = {
@@ -103,64 +106,117 @@ def read_labels(source: Source, reading: Reading) -> Labels:
         "sex": [text for text in dict.fromkeys(cells["sex"]) if text and text.casefold() not in sexes],
         "date": [text for text in dict.fromkeys(cells["date"]) if text and text not in days],
     }
-    warnings = [
-        f"{source}: the {role} {', '.join(map(repr, texts[:5]))} is unclear and counts as missing."
+    warnings = columns.passed_over(table, found) + [
+        f"{table.source}: the {role} {', '.join(map(repr, texts[:5]))} is unclear and counts as missing."
         for role, texts in unread.items()
         if texts
     ]
-    return Labels(str(source), rows, found.get("id") == "rid", warnings)
+    return Labels(table.source, rows, {role: table.header[at] for role, at in found.items()}, respelt, warnings)
 
 
-def _columns(
-    table: Table, wanted: dict[str, list[str]], reading: Reading
-) -> tuple[dict[str, str], dict[str, list[str]]]:
-    """The name of the column found for each role, and each role's cells (empty ones where there is no column)."""
-    header = [plain_name(name) for name in table.header]
-    if {"mriid", "cdr"} <= set(header) and not reading.diagnosis_column:
-        # OASIS-2's Group sums up all of a person's visits; CDR is the visit's own.
-        wanted = wanted | {"diagnosis": ["cdr"]}
-    found, cells = {}, {role: [""] * len(table.lines) for role in wanted}
-    listed = ", ".join(name[:40] for name in table.header[:30] if name)
-    for role, aliases in wanted.items():
-        chosen = getattr(reading, f"{role}_column", None)
-        name = next((alias for alias in aliases if alias in header), None)
-        if name is None and chosen:
-            raise InputError(
-                f"{table.source}: no column is called {chosen!r}. Set `-p {role}_column` to one of: {listed}."
-            )
-        if name is None:
-            continue
-        exact = [at for at, written in enumerate(table.header) if written == chosen]
-        first, *others = (table.column(at) for at in exact or [at for at in range(len(header)) if header[at] == name])
-        if any(other != first for other in others):
-            raise InputError(f"{table.source}: two columns are called {name!r}, and they differ. Rename one of them.")
-        if role != "path" or chosen or any(map(READABLE.search, first)):
-            found[role], cells[role] = name, first
-    for role in ("id", "diagnosis"):
-        if role not in found and (role != "id" or "path" not in found):
-            raise InputError(f"{table.source}: no {role} column among: {listed}. Name it with `-p {role}_column NAME`.")
-    return found, cells
+def read_sessions(source: str) -> dict[tuple[str, str], dict[str, Any]]:
+    """The `day` and `age` that a BIDS sessions table gives, by subject and session."""
+    table = read_table(source, lambda cells: "session_id" in cells)
+    cells = {name: table.column(at) for at, name in enumerate(table.header)}
+    subject, blank = names.stem(source).removesuffix("_sessions.tsv"), [""] * len(table.lines)
+    sessions = {}
+    for session, time, age in zip(*(cells.get(name, blank) for name in ("session_id", "acq_time", "age")), strict=True):
+        facts = {"day": visits.date_in(time), "age": _age(age)}
+        sessions[subject, session] = {name: fact for name, fact in facts.items() if not pd.isna(fact)}
+    return sessions
 
 
-def _diagnoses(table: Table, column: str, cells: dict[str, list[str]], adni: bool, reading: Reading) -> list[Diagnosis]:
+def rows_of_visit(name: str, day: date | None, rows: list[Row]) -> list[Row]:
+    """Those of a person's rows that describe this file: by image id, by date, by visit, or else the baseline."""
+    if (image := adni_number("I", name)) and (same := [row for row in rows if row.image == image]):
+        return same
+    if day and (gaps := [(abs((row.day - day).days), row) for row in rows if row.day]):
+        near = [(gap, row) for gap, row in gaps if gap <= SAME_VISIT_DAYS]
+        # A screening row often has no diagnosis, and the baseline row a few weeks later has.
+        near = [(gap, row) for gap, row in near if row.diagnosis.code and gap <= SAME_VISIT_DAYS / 2] or near
+        return _baseline_decides([row for gap, row in near if gap == min(gap for gap, _ in near)])
+    if not any(row.visit for row in rows):
+        return _earliest(rows)
+    visit = visits.visit_in(name) or _visit_spelt_out(name, rows)
+    wanted, times = visits.visit_time(visit), {row.visit: visits.visit_time(row.visit) for row in rows}
+    same = [row for row in rows if visit and names.key(row.visit.removeprefix("ses-")) == names.key(visit)]
+    timed = [(time[1], row) for row in rows if (time := times[row.visit])]
+    if wanted and timed:
+        same = [row for time, row in timed if time == wanted[1] and row.diagnosis.code]
+        same = same or _baseline_decides([row for time, row in timed if max(time, 0) == max(wanted[1], 0)])
+        # An id that names the first scan, such as OAS1_0001_MR1, also describes the person's rescan.
+        return same or [
+            row for time, row in timed if len(rows) == 1 and time < wanted[1] and row.identifier != row.person
+        ]
+    if same or not timed:
+        return same or _earliest(rows)
+    start = [row for time, row in timed if time <= 0 and row.diagnosis.code]
+    first = min(time for time, _ in timed)
+    # A table that begins some months in has no row for the baseline.
+    late = [row for time, row in timed if time == first and (first <= 0 or times[row.visit] != ("months", first))]
+    return _baseline_decides(start) or late
+
+
+def _visit_spelt_out(name: str, rows: list[Row]) -> str:
+    """The table's own word for a visit, where the name holds it apart from the id, as P01_2 does."""
+    person = "_".join(names.key(rows[0].person))
+    words = f"_{'_'.join(names.key(name))}_".replace(f"_{person}_", "__")
+    found = {row.visit for row in rows if row.visit and f"_{'_'.join(names.key(row.visit))}_" in words}
+    return found.pop() if len(found) == 1 else ""
+
+
+def _baseline_decides(rows: list[Row]) -> list[Row]:
+    """The baseline's diagnosis confirms or corrects the screening's."""
+    baseline = [row for row in rows if row.diagnosis.code and visits.visit_order(row.visit) == 0]
+    return baseline or rows
+
+
+def _earliest(rows: list[Row]) -> list[Row]:
+    days, ages = [row.day for row in rows if row.day], [row.age for row in rows if not math.isnan(row.age)]
+    if days:
+        return [row for row in rows if row.day in (min(days), None)]
+    return [row for row in rows if not (row.visit and row.age > min(ages, default=0))]
+
+
+def _sites(cells: list[str]) -> tuple[dict[str, str], list[str]]:
+    """One spelling for each site, and a sentence for each that has several."""
+    spellings = defaultdict(list)
+    for text in filter(None, dict.fromkeys(cells)):
+        spellings[plain_code(text)].append(text)
+    sites = {
+        text: unicodedata.normalize("NFKC", texts[0].removesuffix(".0"))
+        for texts in spellings.values()
+        for text in texts
+    }
+    return sites, [f"{' and '.join(map(repr, texts))} are one site." for texts in spellings.values() if texts[1:]]
+
+
+def _is_dxsum(header: list[str], called: dict[str, str], codes: list[str]) -> bool:
+    """Anyone can number their groups beside ADNI's ids. DXSUM has ADNI's visit codes, no demographics and a code 3."""
+    bare = not {"age", "sex"} & set(called) and "3" in map(plain_code, set(codes))
+    return columns.is_adnis(header) and (bare or not _ONLY_IN_DXSUM.isdisjoint(header))
+
+
+def _diagnoses(table: Table, called: dict[str, str], cells: dict[str, list[str]], reading: Reading) -> list[Diagnosis]:
     header, own = [plain_name(name) for name in table.header], parse_codes(reading.diagnosis_codes)
+    systems = {"dxcurren": "DXSUM", "dxchange": "DXCHANGE", "cdglobal": "CDR"}
+    systems |= {name: "CDR" for name in header if re.fullmatch(r"cdr(global|glob|score|bl|tot)?|globalcdr", name)}
+    systems |= {"diagnosis": "DXSUM"} if _is_dxsum(header, called, cells["diagnosis"]) else {}
 
     def decoded(name: str) -> list[Diagnosis]:
-        numbered = "dxsum" if name == "dxcurren" or (adni and name == "diagnosis") else name
-        system = "cdr" if name.startswith("cdr") or name == "cdglobal" else numbered
-        codes = cells["diagnosis"] if name == column else table.column(header.index(name))
-        meanings = {code: diagnose(code, system, own) for code in set(codes)}
+        codes = cells["diagnosis"] if name == called["diagnosis"] else table.column(header.index(name))
+        meanings = {code: diagnose(code, systems.get(name, ""), own) for code in set(codes)}
         return [meanings[code] for code in codes]
 
-    diagnoses = decoded(column)
+    diagnoses = decoded(called["diagnosis"])
     # Each phase of ADNI filled a column of its own, and the screening diagnosis holds for the baseline only.
     for name in ("dxcurren", "dxchange", "dxbl"):
-        if name in header and name != column and not reading.diagnosis_column:
+        if name in header and name != called["diagnosis"] and not reading.diagnosis_column:
             for at, fallback in enumerate(decoded(name)):
-                applies = name != "dxbl" or (names.visit_order(cells["visit"][at]) or 0) <= 0
+                applies = name != "dxbl" or (visits.visit_order(cells["visit"][at]) or 0) <= 0
                 if applies and diagnoses[at].reason == "no diagnosis":
                     diagnoses[at] = fallback
-    if "cdr" in header and not adni:
+    if "cdr" in header and not columns.is_adnis(header):
         ratings = map(plain_code, table.column(header.index("cdr")))
         rated = {(rating, row.group) for rating, row in zip(ratings, diagnoses, strict=True) if rating and row.group}
         if rated and all((rating == "0.5") == (group == "MCI") for rating, group in rated):

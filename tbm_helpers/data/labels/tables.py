@@ -1,4 +1,4 @@
-"""A label table as people save it: CSV, TSV or xlsx, with its header somewhere near the top."""
+"""A label table as people save it: CSV, TSV or xlsx, with its header somewhere near the top, or a DataFrame."""
 
 import csv
 import io
@@ -7,6 +7,8 @@ import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import pandas as pd
 
 from tbm_helpers.data.files import archives
 from tbm_helpers.data.files.archives import Source
@@ -46,8 +48,14 @@ def plain_name(column: str) -> str:
     return re.sub(r"\(.*\)|\[.*\]|[\W_]", "", column.casefold())
 
 
-def read_table(source: Source, score: Callable[[Sequence[str]], int], sheet: str | None = None) -> Table:
+def read_table(source: Source | pd.DataFrame, score: Callable[[Sequence[str]], int], sheet: str | None = None) -> Table:
     """The header is the first row with the highest `score`, which counts the wanted columns in a row."""
+    if isinstance(source, pd.DataFrame):
+        frame = source.reset_index() if any(source.index.names) and source.index.name not in source else source
+        cells = frame.convert_dtypes().astype("string").fillna("").to_numpy().tolist()
+        return Table(
+            source.attrs.get("source", "The table"), [tidy(str(name)) for name in frame.columns], list(enumerate(cells))
+        )
     content = archives.read_bytes(source, MAX_TABLE_MB)
     if str(source).lower().endswith(".xlsx"):
         lines = _best_sheet(source, content, score, sheet)

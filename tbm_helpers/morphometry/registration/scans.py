@@ -1,65 +1,71 @@
 """The table of scans for files and folders named on a command line, with or without diagnoses."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from tbm_helpers.data.files.archives import Source
-from tbm_helpers.data.files.layouts import Layout, choose_volumes, find_layout
+from tbm_helpers.data.files.layouts import ARCHIVE, DEFAULTS, Layout, choose_volumes, find_layout, with_labels
 from tbm_helpers.data.labels import names
 from tbm_helpers.data.labels.diagnoses import Diagnosis
-from tbm_helpers.data.labels.matching import Findings, Match, match_folders, match_table
-from tbm_helpers.data.labels.people import choose_scans, scan_table
-from tbm_helpers.data.labels.rows import Row, read_labels
+from tbm_helpers.data.labels.matching import Findings, Match, match_folders, match_names, match_table
+from tbm_helpers.data.labels.people import best_versions, by_person, conflicts, scan_table, unknown_codes
+from tbm_helpers.data.labels.rows import read_labels
+from tbm_helpers.data.sources.conventions import study_id
+from tbm_helpers.data.sources.objects import layout_of_files
 from tbm_helpers.errors import InputError
 from tbm_helpers.reading import Reading
 
 
 def scans_from_paths(
-    paths: Iterable[Source], labels: Source | None = None, reading: Reading | None = None
+    paths: Iterable[Source], labels: Source | None = None, reading: Reading = DEFAULTS
 ) -> pd.DataFrame:
-    """`Cohort.scans` for every scan in these files, folders and zips, labelled or not.
+    """`Cohort.scans` for every scan in these files, folders and archives, labelled or not.
 
     Diagnoses come from `labels`, or else from each folder's participants table or its folders named CN, MCI and AD.
     """
-    reading = reading or Reading()
-    layouts = _layouts([Path(path).expanduser().absolute() for path in paths])
+    layouts = [
+        with_labels(layout, labels) for layout in _layouts([Path(p).expanduser().absolute() for p in paths], reading)
+    ]
+    # Folders given one by one may be the people, each with a file of the same name.
+    repeats = Counter(name for layout in layouts for name in layout.volumes)
     findings = Findings()
     matches: dict[str, Match] = {}
     for layout in layouts:
-        table = labels or (None if layout.table_guessed else layout.table)
-        found = match_folders(layout.volumes, reading, findings)
-        if table:
-            found = match_table(layout, read_labels(table, reading), reading, findings)
-            choose_scans(found, "all", str(table), findings)  # for its checks; every scan gets a map
-        known = {match.source: match for match in found}
-        for name, source in layout.volumes.items():
-            # Folders given one by one may be the people, each with a file of the same name.
-            shared = sum(name in other.volumes for other in layouts) > 1
-            person = names.person_in_name(f"{layout.root.name}/{name}" if shared else name)
-            unlabelled = Match(name, source, Row(name, person, person, Diagnosis("")))
-            matches.setdefault(os.path.abspath(source), known.get(source, unlabelled))
+        labelled = match_folders(layout, layout.volumes, reading, findings)
+        if layout.table is not None and not layout.table_guessed:
+            table = read_labels(layout.table, reading)
+            labelled = match_table(layout, table, reading, findings)
+            findings.problems += conflicts(labelled, table.source) + unknown_codes(labelled, table.source)
+        known = {match.source: match for match in labelled}
+        telling = {name: f"{layout.root.name}/" * (repeats[name] > 1) + name for name in layout.volumes}
+        found = [known.get(match.source, match) for match in match_names(layout, telling, Diagnosis(""), reading)]
+        # Every scan gets a map, but a study's versions of one scan are one scan.
+        for own in by_person(found):
+            for match in best_versions(own, reading, findings) if study_id(own[0].name) or reading.prefer else own:
+                matches.setdefault(os.path.abspath(match.source), match)
     if findings.problems:
         raise InputError("\n".join(findings.problems))
     return scan_table(list(matches.values()))
 
 
-def _layouts(paths: list[Path]) -> list[Layout]:
-    """One for each folder or zip, and one for all the single files."""
+def _layouts(paths: list[Path], reading: Reading) -> list[Layout]:
+    """One for each folder or archive, and one for all the single files."""
     for path in paths:
         if not path.exists():
             raise InputError(f"{path}: there is no such file or folder. Check the path.")
-    single = [path for path in paths if path.is_file() and path.suffix.lower() != ".zip"]
+    single = [path for path in paths if path.is_file() and not ARCHIVE.search(path.name)]
     layouts = []
     for path in (path for path in paths if path not in single):
-        found = find_layout(path)
-        volumes = {name: source for name, source in found.volumes.items() if names.role(name) != "jacobian"}
-        if not (volumes := choose_volumes(volumes)[0]):
-            raise InputError(f"{path}: no T1 scans in it. Give NIfTI, Analyze or MGZ files; convert DICOM first.")
-        layouts.append(Layout(found.root, volumes, found.table, table_guessed=found.table_guessed))
-    if single:
-        root = Path(os.path.commonpath([path.parent for path in single]))
-        layouts.append(Layout(root, {path.relative_to(root).as_posix(): str(path) for path in single}))
-    return layouts
+        found = find_layout(path, None, reading)
+        scans = {name: source for name, source in found.volumes.items() if names.role(name) != "jacobian"}
+        volumes, others = choose_volumes(scans)
+        if not volumes:
+            example = "".join(f" ({name}: {reason})" for name, reason in (others + found.left_out)[:1])
+            raise InputError(f"{path}: no T1 scans in it{example}. Give NIfTI, Analyze, MGZ or DICOM files.")
+        layouts.append(replace(found, volumes=volumes))
+    return layouts + ([layout_of_files(single)] if single else [])
