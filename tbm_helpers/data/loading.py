@@ -1,9 +1,9 @@
 """From whatever the user has to a checked cohort."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import mode
 from typing import Any, TypeAlias
 
 import pandas as pd
@@ -20,9 +20,10 @@ from tbm_helpers.data.files.survey import Memo, Survey, describe, survey_files
 from tbm_helpers.data.files.volumes import read_stored, real_values
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.data.inspection import Inspection, account_of_files, count_groups
+from tbm_helpers.data.labels.choosing import choose_scans
 from tbm_helpers.data.labels.diagnoses import describe_codes
 from tbm_helpers.data.labels.matching import Findings, Match, diagnosis_folders, match_folders, match_table
-from tbm_helpers.data.labels.people import SCAN_COLUMNS, choose_scans, hidden_visits, scan_table
+from tbm_helpers.data.labels.people import SCAN_COLUMNS, hidden_visits, scan_table
 from tbm_helpers.data.labels.rows import Labels, read_labels
 from tbm_helpers.data.likeness import one_brain_two_ids
 from tbm_helpers.data.sources.conventions import study_of
@@ -181,15 +182,14 @@ def _compare_brains(
     scans: pd.DataFrame, surveys: Mapping[str, Survey], reading: Reading, scale: str | None, findings: Findings
 ) -> list[str]:
     """Compare the scans on the usual grid, and return the note that twins need. Exact copies have their own message."""
-    pairs = zip(scans.path, scans.participant_id, strict=True)
-    distinct = {surveys[source].hash: (source, person) for source, person in pairs if source in surveys}.values()
-    shapes = Counter(tuple(surveys[source].shape) for source, _ in distinct)
-    usual = [
-        (source, person) for source, person in distinct if tuple(surveys[source].shape) == shapes.most_common(1)[0][0]
-    ]
-    sketches = {source: surveys[source].sketch for source, _ in usual}
+    people = {
+        source: person for source, person in zip(scans.path, scans.participant_id, strict=True) if source in surveys
+    }
+    usual = mode([tuple(surveys[source].shape) for source in people] or [()])
+    compared = list({surveys[s].hash: s for s in people if tuple(surveys[s].shape) == usual}.values())
+    sketches = {source: surveys[source].sketch for source in compared}
     problems, decisions, notes = one_brain_two_ids(
-        sketches, [person for _, person in usual], reading.twins, scale != "t1"
+        sketches, [people[s] for s in compared], reading.twins, scale != "t1"
     )
     findings.problems += problems
     later = ["The brains of different ids are compared once the scans are registered."]

@@ -128,3 +128,18 @@ def test_a_real_head_in_a_zip_is_the_volume_that_dcm2niix_gives(real_data, tmp_p
     ours, theirs = read_volume(path), read_volume(tmp_path / "t1.nii")
     np.testing.assert_array_equal(ours.dataobj, theirs.dataobj)
     np.testing.assert_array_equal(ours.affine, theirs.affine)
+
+
+def test_a_folder_and_a_header_that_name_different_people_stop_the_run(tmp_path):
+    for seed, (folder, patient) in enumerate([("H01", "H02"), ("H03", "H03")]):
+        write_series(tmp_path / "export" / folder, head(seed), patient)
+    table = write_rows(tmp_path / "t.csv", "id,diagnosis", [(f"H0{n}", "CN") for n in (1, 2, 3)])
+    assert "holds the ids H01 and H02" in inspect_cohort(tmp_path / "export", table).problems[0]
+
+
+@pytest.mark.parametrize(("patient", "people"), [("H1", ["H1", "H1"]), ("anonymous", ["a", "b"])])
+def test_without_a_table_the_patient_id_names_the_person_unless_it_was_wiped(tmp_path, patient, people):
+    for seed, folder in enumerate("ab"):
+        write_series(tmp_path / "export" / folder, head(seed), patient, day=f"203{seed}0214")
+    for paths in ([tmp_path / "export"], sorted((tmp_path / "export").iterdir())):
+        assert list(scans_from_paths(paths).participant_id) == people

@@ -125,3 +125,23 @@ def test_a_cohort_can_be_handed_over_in_python(tmp_path, form):
 def test_images_need_a_label_each(labels, cause):
     with pytest.raises(InputError, match=cause):
         load_cohort([plain(0), plain(1)], labels)
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (["1,344.5", "1.344,5", "1 344,5"], [1344.5] * 3),
+        (["1,344", "998", "1,512"], [1344, 998, 1512]),
+        (["1,344", "0,998", "1"], [1.344, 0.998, 1]),
+        (["1344", "not done", "998"], [1344, -1, 998]),
+    ],
+)
+def test_a_covariates_numbers_are_read_as_they_were_meant(tmp_path, cells, numbers):
+    found = inspect_cohort(cohort_with(tmp_path, id=IDS, dx=DIAGNOSES, etiv=cells * 5))
+    assert list(found.scans.etiv[:3].fillna(-1)) == numbers
+    assert ["'not done' is unclear" in warning for warning in found.warnings] == [True] * (-1 in numbers)
+
+
+def test_a_sites_number_beside_its_name_is_no_rival(tmp_path):
+    cohort_with(tmp_path, id=IDS, dx=DIAGNOSES, site_name=["York", "Hull", "Bath"] * 5, site_id=[1, 2, 3] * 5)
+    assert set(load_cohort(tmp_path).scans.site) == {"York", "Hull", "Bath"}

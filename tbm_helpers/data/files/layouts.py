@@ -24,6 +24,7 @@ from tbm_helpers.reading import Reading, Scale
 DEFAULTS = Reading()
 _NOT_MAPS = re.compile(r"(^|/)(reference/|derived/|papermill_runs/|__MACOSX/|\.[^./])")
 ARCHIVE = re.compile(r"\.(zip|tar\.gz|tgz|tar)$", re.IGNORECASE)
+_LAST_WORD = re.compile(r"(\d|^sub-).*_[a-zA-Z][^_-]*$")
 _MAIN_ROLES = {"jacobian": "Jacobian maps", "grey_matter": "grey-matter maps", "t1": "T1 scans"}
 _NEVER_SCANS = {
     "rate": "SPM's jd_ is a rate of change, not a Jacobian: use its j_ or jac_ maps",
@@ -58,8 +59,8 @@ class Layout:
 def find_layout(data: Source, labels: Source | pd.DataFrame | None = None, reading: Reading = DEFAULTS) -> Layout:
     """DICOM is converted and OASIS' discs are downloaded or unpacked on the way, once, into the cache."""
     root = Path(data).expanduser().absolute()
-    if data in (oasis.DISCS, oasis.VBM) and not root.exists():
-        layout = _oasis_discs(reading.discs) if data == oasis.DISCS else _oasis_vbm()
+    if str(data) in (oasis.DISCS, oasis.VBM) and not root.exists():
+        layout = _oasis_discs(reading.discs) if str(data) == oasis.DISCS else _oasis_vbm()
     elif not root.exists():
         raise InputError(f"{data}: there is no such folder or file. Check the path given as --data.")
     elif root.is_dir() or root.suffix.lower() == ".zip":
@@ -181,7 +182,7 @@ def choose_volumes(volumes: dict[str, str]) -> tuple[dict[str, str], list[tuple[
     roles = {name: names.role(name) for name in volumes}
     main = next((role for role in _MAIN_ROLES if role in roles.values()), None)
     unnamed = [name for name, role in roles.items() if role is None]
-    others = set(_named_otherwise(unnamed, [name for name, role in roles.items() if role == main]) if main else ())
+    others = _named_otherwise(unnamed, [name for name in roles if roles[name] == "t1"]) if main == "t1" else set()
     reasons = {}
     for name, role in roles.items():
         if ".." in name.split("/") or name.startswith("/"):
@@ -196,14 +197,11 @@ def choose_volumes(volumes: dict[str, str]) -> tuple[dict[str, str], list[tuple[
     return {name: source for name, source in volumes.items() if name not in reasons}, list(reasons.items())
 
 
-def _named_otherwise(unnamed: list[str], named: list[str]) -> list[str]:
-    """Where most people's files say what they are, one that ends in another word after its id is something else."""
-    worded = [name for name in unnamed if re.search(r"\d.*[_\-.][a-zA-Z][^_\-.]*$", without_visit(names.stem(name)))]
-    worded += [name for name in unnamed if re.search(r"(^|/)sub-[^_/]+_[^/]*(?<![^_])[a-zA-Z][^_\-/]*$", name)]
-    if not worded:
-        return []
-    with_name, without = ({names.person_in_name(names.stem(name)) for name in part} for part in (named, worded))
-    return worded if len(with_name) >= len(without - with_name) or len(named) >= len(worded) else []
+def _named_otherwise(unnamed: list[str], named: list[str]) -> set[str]:
+    """Where most people's files say that they are T1, one that ends in another word after its id is something else."""
+    worded = {name for name in unnamed if _LAST_WORD.search(without_visit(names.stem(name)))}
+    with_t1, others = ({names.person_in_name(names.stem(name)) for name in part} for part in (named, worded))
+    return worded if len(named) >= len(others - with_t1) else set()
 
 
 def _oasis_discs(count: int) -> Layout:

@@ -65,7 +65,7 @@ def find_columns(table: Table, reading: Reading) -> dict[str, int]:
             raise InputError(
                 f"{table.source}: no column is called {chosen!r}. Set `-p {role}_column` to one of: {listed}."
             )
-        places = places or [at for at in _by_main_word(role, header) if at not in found.values()]
+        places = places or _one_of([at for at in _by_main_word(role, header) if at not in found.values()], role, table)
         if any(table.column(at) != table.column(places[0]) for at in places[1:]):
             rivals = " and ".join(repr(table.header[at]) for at in places)
             raise InputError(
@@ -86,6 +86,15 @@ def _by_main_word(role: str, header: Sequence[str]) -> list[int]:
     # "Visit date" and "age at visit" are no visits: their other word is not neutral.
     form = re.compile(f"{_NEUTRAL}({_MAIN_WORDS[role]}){_NEUTRAL}")
     return [at for at, name in enumerate(header) if form.fullmatch(name)]
+
+
+def _one_of(places: list[int], role: str, table: Table) -> list[int]:
+    """site_id and site_name are one thing under two names, and an uncertain date can be done without."""
+    if role == "date" and len(places) > 1:
+        return []
+    columns = [table.column(at) for at in places]
+    one_to_one = all(len(set(column)) == len(set(zip(*columns, strict=True))) for column in columns)
+    return places[:1] if one_to_one and role != "age" else places
 
 
 def is_adnis(header: Sequence[str]) -> bool:

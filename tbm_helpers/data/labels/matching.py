@@ -12,7 +12,8 @@ from tbm_helpers.data.files import archives
 from tbm_helpers.data.files.layouts import Layout, choose_volumes
 from tbm_helpers.data.labels import names, visits
 from tbm_helpers.data.labels.diagnoses import Diagnosis, diagnose
-from tbm_helpers.data.labels.rows import Labels, Row, read_sessions, rows_of_visit
+from tbm_helpers.data.labels.rows import Labels, Row, read_sessions
+from tbm_helpers.data.labels.visit_rows import rows_of_visit
 from tbm_helpers.data.sources.conventions import SPM_PREFIX, study_id
 from tbm_helpers.errors import InputError
 from tbm_helpers.reading import Reading, parse_codes
@@ -53,8 +54,10 @@ def diagnosis_folders(files: Iterable[str], reading: Reading) -> dict[str, tuple
 
 def match_names(layout: Layout, files: dict[str, str], diagnosis: Diagnosis, reading: Reading) -> list[Match]:
     """Without a table, a person is known by DICOM's PatientID, or else by what `files` gives for each name."""
-    # An anonymiser may give everyone the same PatientID.
-    told_apart = len(set(layout.patients.values())) > 1 or len(layout.patients) == 1
+    patients, days = set(layout.patients.values()), set(map(names.stem, layout.patients))
+    # An anonymiser may give everyone the same PatientID. One person has a number, and a day for each visit.
+    one_person = not diagnosis.code and len(days) == len(layout.patients) and re.search("[1-9]", "".join(patients))
+    told_apart = len(patients) > 1 or one_person
     matches = []
     for name, telling in files.items():
         identifier = (told_apart and layout.patients.get(name)) or names.id_in_name(telling)
@@ -175,7 +178,9 @@ def _by_name(layout: Layout, volumes: dict[str, str], labels: Labels, findings: 
         found = sorted({names.person_key(row.person) for row in named}) or owners[name]
         if len(found) > 1:
             ids = " and ".join(people[key][0].identifier for key in found)
-            findings.problems.append(f"{source}: its name holds the ids {ids}. Give the table a `path` column.")
+            findings.problems.append(
+                f"{source}: its name or header holds the ids {ids}. Rename it, or give the table a `path` column."
+            )
         elif not found:
             findings.excluded.append((name, NO_ROW))
         elif chosen := named or rows_of_visit(name, visits.date_in(telling), people[found[0]]):
@@ -197,7 +202,7 @@ def _owners(
         return finder.find_person(name)
 
     # A spreadsheet takes the zeros from every id or from none.
-    stripped = all(len(key) == 1 and re.fullmatch(r"[1-9]\d*|0", key[0]) for key in people)
+    stripped = not any(re.match(r"0\d", key[0]) for key in people if key)
     spellings: dict[str, Callable[[str], list[str]]] = {
         "by DICOM's PatientID": lambda name: [layout.patients.get(name, "")],
         "without SPM's prefix": _without_prefix,
@@ -213,6 +218,11 @@ def _owners(
         if count := sum(map(bool, second.values())):
             findings.decisions.append(f"{count} files were matched to their rows {how}.")
         owners |= second
+    if len(set(layout.patients.values())) > 1:
+        # Where the header names someone else than the folder does, both ids come out, which stops the run.
+        owners |= {
+            name: sorted({*owners[name], *find(layout.patients[name])}) for name in owners.keys() & layout.patients
+        }
     return owners
 
 

@@ -16,11 +16,8 @@ from tbm_helpers.data.files.archives import Source
 from tbm_helpers.data.labels import columns, names, visits
 from tbm_helpers.data.labels.diagnoses import CDR_NOTE, Diagnosis, diagnose, plain_code
 from tbm_helpers.data.labels.tables import Table, number, plain_name, read_table
-from tbm_helpers.data.sources.conventions import adni_number
 from tbm_helpers.reading import Reading, parse_codes
 
-# Visits are six months apart at the least, and a diagnosis from further away is another visit's.
-SAME_VISIT_DAYS = 180
 _SEXES = {"m": "M", "male": "M", "man": "M", "f": "F", "female": "F", "woman": "F"}
 _ONLY_IN_DXSUM = {"dxcurren", "dxchange", "dxnorm", "dxmci", "dxad", "dxddue", "dxconfid"}
 
@@ -40,7 +37,7 @@ class Row:
     sex: str | None = None
     site: str | None = None
     in_template: bool = False
-    others: Mapping[str, str] = field(default_factory=dict)  # the table's other cells, by column
+    others: Mapping[str, float | str | None] = field(default_factory=dict)  # the table's other cells, by column
 
 
 @dataclass(frozen=True)
@@ -68,7 +65,8 @@ def read_labels(source: Source | pd.DataFrame, reading: Reading) -> Labels:
     found = columns.find_columns(table, reading)
     called = {role: plain_name(table.header[at]) for role, at in found.items()}
     cells = {role: table.column(found[role]) if role in found else [""] * len(table.lines) for role in wanted}
-    others = {name: table.column(at) for name, at in columns.other_columns(table, found).items()}
+    written = {name: table.column(at) for name, at in columns.other_columns(table, found).items()}
+    others = {name: _numbers_or_words(column) for name, column in written.items()}
     diagnoses = _diagnoses(table, called, cells, reading)
     sexes = _SEXES | ({"1": "M", "2": "F"} if called.get("sex") == "ptgender" else {})
     days = _days(cells["date"], called.get("date") == "acqdate")
@@ -98,14 +96,14 @@ def read_labels(source: Source | pd.DataFrame, reading: Reading) -> Labels:
                 sex=sexes.get(cell["sex"].casefold()),
                 site=sites.get(cell["site"]),
                 in_template=cell["in_template"].casefold() in ("true", "1", "1.0", "yes", "y"),
-                others={name: column[at] for name, column in others.items()},
+                others={name: meanings.get(written[name][at]) for name, meanings in others.items()},
             )
         )
     unread = {
         "age": [text for text in dict.fromkeys(cells["age"]) if text and math.isnan(_age(text))],
         "sex": [text for text in dict.fromkeys(cells["sex"]) if text and text.casefold() not in sexes],
         "date": [text for text in dict.fromkeys(cells["date"]) if text and text not in days],
-    }
+    } | {name: [text for text, value in meanings.items() if value is None] for name, meanings in others.items()}
     warnings = columns.passed_over(table, found) + [
         f"{table.source}: the {role} {', '.join(map(repr, texts[:5]))} is unclear and counts as missing."
         for role, texts in unread.items()
@@ -116,66 +114,24 @@ def read_labels(source: Source | pd.DataFrame, reading: Reading) -> Labels:
 
 def read_sessions(source: str) -> dict[tuple[str, str], dict[str, Any]]:
     """The `day` and `age` that a BIDS sessions table gives, by subject and session."""
-    table = read_table(source, lambda cells: "session_id" in cells)
-    cells = {name: table.column(at) for at, name in enumerate(table.header)}
-    subject, blank = names.stem(source).removesuffix("_sessions.tsv"), [""] * len(table.lines)
-    sessions = {}
-    for session, time, age in zip(*(cells.get(name, blank) for name in ("session_id", "acq_time", "age")), strict=True):
-        facts = {"day": visits.date_in(time), "age": _age(age)}
-        sessions[subject, session] = {name: fact for name, fact in facts.items() if not pd.isna(fact)}
-    return sessions
+    table = read_table(source, lambda cells: "sessionid" in map(plain_name, cells))
+    cells = {plain_name(name): table.column(at) for at, name in enumerate(table.header)}
+    sessions, times, ages = (cells.get(name, [""] * len(table.lines)) for name in ("sessionid", "acqtime", "age"))
+    subject, days = names.stem(source).removesuffix("_sessions.tsv"), _days(times, False)
+    return {
+        (subject, session): {name: v for name, v in (("day", days.get(time)), ("age", _age(age))) if not pd.isna(v)}
+        for session, time, age in zip(sessions, times, ages, strict=True)
+    }
 
 
-def rows_of_visit(name: str, day: date | None, rows: list[Row]) -> list[Row]:
-    """Those of a person's rows that describe this file: by image id, by date, by visit, or else the baseline."""
-    if (image := adni_number("I", name)) and (same := [row for row in rows if row.image == image]):
-        return same
-    if day and (gaps := [(abs((row.day - day).days), row) for row in rows if row.day]):
-        near = [(gap, row) for gap, row in gaps if gap <= SAME_VISIT_DAYS]
-        # A screening row often has no diagnosis, and the baseline row a few weeks later has.
-        near = [(gap, row) for gap, row in near if row.diagnosis.code and gap <= SAME_VISIT_DAYS / 2] or near
-        return _baseline_decides([row for gap, row in near if gap == min(gap for gap, _ in near)])
-    if not any(row.visit for row in rows):
-        return _earliest(rows)
-    visit = visits.visit_in(name) or _visit_spelt_out(name, rows)
-    wanted, times = visits.visit_time(visit), {row.visit: visits.visit_time(row.visit) for row in rows}
-    same = [row for row in rows if visit and names.key(row.visit.removeprefix("ses-")) == names.key(visit)]
-    timed = [(time[1], row) for row in rows if (time := times[row.visit])]
-    if wanted and timed:
-        same = [row for time, row in timed if time == wanted[1] and row.diagnosis.code]
-        same = same or _baseline_decides([row for time, row in timed if max(time, 0) == max(wanted[1], 0)])
-        # An id that names the first scan, such as OAS1_0001_MR1, also describes the person's rescan.
-        return same or [
-            row for time, row in timed if len(rows) == 1 and time < wanted[1] and row.identifier != row.person
-        ]
-    if same or not timed:
-        return same or _earliest(rows)
-    start = [row for time, row in timed if time <= 0 and row.diagnosis.code]
-    first = min(time for time, _ in timed)
-    # A table that begins some months in has no row for the baseline.
-    late = [row for time, row in timed if time == first and (first <= 0 or times[row.visit] != ("months", first))]
-    return _baseline_decides(start) or late
-
-
-def _visit_spelt_out(name: str, rows: list[Row]) -> str:
-    """The table's own word for a visit, where the name holds it apart from the id, as P01_2 does."""
-    person = "_".join(names.key(rows[0].person))
-    words = f"_{'_'.join(names.key(name))}_".replace(f"_{person}_", "__")
-    found = {row.visit for row in rows if row.visit and f"_{'_'.join(names.key(row.visit))}_" in words}
-    return found.pop() if len(found) == 1 else ""
-
-
-def _baseline_decides(rows: list[Row]) -> list[Row]:
-    """The baseline's diagnosis confirms or corrects the screening's."""
-    baseline = [row for row in rows if row.diagnosis.code and visits.visit_order(row.visit) == 0]
-    return baseline or rows
-
-
-def _earliest(rows: list[Row]) -> list[Row]:
-    days, ages = [row.day for row in rows if row.day], [row.age for row in rows if not math.isnan(row.age)]
-    if days:
-        return [row for row in rows if row.day in (min(days), None)]
-    return [row for row in rows if not (row.visit and row.age > min(ages, default=0))]
+def _numbers_or_words(cells: list[str]) -> Mapping[str, float | str | None]:
+    """What each text in a column means. Among numbers, a word is a missing value."""
+    texts = [text for text in dict.fromkeys(cells) if text]
+    # 1,344 beside 998 is a thousand and more; beside 0,998 it is not.
+    thousands = all(re.fullmatch(r"[1-9]\d{0,2},\d{3}|\d{3}", text) for text in texts) and any(map(str.isdigit, texts))
+    numbers = {text: number(text.replace(",", "") if thousands else text) for text in texts}
+    filled = [numbers[text] is not None for text in cells if text]
+    return numbers if sum(filled) > len(filled) / 2 else {text: text for text in texts}
 
 
 def _sites(cells: list[str]) -> tuple[dict[str, str], list[str]]:

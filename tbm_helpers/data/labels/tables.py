@@ -18,6 +18,7 @@ TABLE = re.compile(r"\.(csv|tsv|xlsx)$", re.IGNORECASE)
 MAX_TABLE_MB = 100
 _HEADER_WITHIN = 30
 _MISSING = {"", "n/a", "na", "nan", "null", "none", "#n/a", "-", ".", "?"}
+_THOUSANDS = re.compile(r"(?![-+]?\d+[.,]\d+$)[-+]?\d{1,3}(?P<mark>[\s',.])\d{3}((?P=mark)\d{3})*([.,]\d+)?")
 Lines = list[tuple[int, list[str]]]
 
 
@@ -39,7 +40,9 @@ def tidy(cell: str) -> str:
 
 
 def number(cell: str) -> float | None:
-    """The number in a cell, with a decimal point or a decimal comma."""
+    """The number in a cell, with a decimal point or a decimal comma, and thousands marks that can't be either."""
+    if grouped := _THOUSANDS.fullmatch(cell):
+        cell = cell.replace(grouped["mark"], "")
     return float(cell.replace(",", ".")) if re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", cell) else None
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import date
 
 _STAGES = {"sc|scmri|screen|screening": -1, "bl|base|baseline|init|initial|pre|first": 0}
-_LATER = "post|fu|follow[_ -]?up|rescan|retest|repeat|final"
+_LATER = "post|fu|follow[_ -]?up|rescan|retest|repeat"
 _MONTHS_IN = {"m|mo|mos|months?": 1, "y|yrs?|years?": 12, "w|wks?|weeks?": 7 / 30.4, "d|days?": 1 / 30.4}
 _COUNTS = "visit|ses|session|tp|timepoint|wave"
 # Follow-ups of unknown date come after every visit that has one.
@@ -22,7 +22,8 @@ _VISIT = re.compile(
           # The rest can be ids too, as in AD_m06, so they count only after a number.
           | (?<=_[MF]_) (?P<miriad> \d\d ) _MR_\d
           | (?:MR_)? (?P<short> {"|".join(_STAGES)} | (?:{_LATER})[_-]?\d?\d? | (?:scan|rep|v)\d\d? | {_DATE}
-                              | (?:{_UNITS})\d{{1,4}} | (?:{_LONG_UNITS})[_ -]\d{{1,4}} | \d{{1,4}}(?:{_UNITS}) )
+                              | (?:{_UNITS})\d{{1,4}} | (?:{_LONG_UNITS})[_ -]\d{{1,4}}
+                              | \d{{1,4}}(?:m|y|{_LONG_UNITS}) )
         ) (?![a-z0-9])""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -63,7 +64,7 @@ def visit_time(visit: str) -> tuple[str, float] | None:
     if not (parts := re.fullmatch(r"(\D*?)[_ -]*(\d+(?:\.\d+)?)?[_ -]*(\D*)", text)):
         return None
     word, count = parts[1] + parts[3], float(parts[2] or 0)
-    if re.fullmatch(_LATER, word):
+    if re.fullmatch(f"{_LATER}|final|last", word):
         return "", _AFTER_ALL + count
     if not parts[2]:
         return None

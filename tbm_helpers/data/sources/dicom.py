@@ -105,6 +105,8 @@ def _write_index(files: Mapping[str, str], out: Path) -> None:
         with warnings.catch_warnings(action="ignore"), archives.naming(source), archives.open_source(source) as stream:
             try:
                 header = pydicom.dcmread(stream, stop_before_pixels=True)
+                if "Rows" not in header:
+                    continue  # a report or a viewer's settings
                 place = posixpath.dirname(name), str(header.get("SeriesInstanceUID"))
                 series = parts[place] = parts.get(place) or _describe(place[0], header)
                 series.slices += int(header.get("NumberOfFrames") or 1)
@@ -162,7 +164,7 @@ def _obstacle(header: Any, description: str, sequence: str) -> str:
     echo_ms = float(header.get("EchoTime") or 0)
     inverted = float(header.get("InversionTime") or 0) > 0 or "IR" in sequence or "MP" in sequence
     mprage = header.get("MRAcquisitionType") == "3D" and "GR" in sequence and inverted
-    if header.get("Modality") != "MR" or _NOT_T1.search(description) or echo_ms > _LONGEST_ECHO_MS:
+    if header.get("Modality") != "MR" or _NOT_T1.search(description) or "EP" in sequence or echo_ms > _LONGEST_ECHO_MS:
         return "a DICOM series of another kind than T1"
     if str(header.get("ContrastBolusAgent") or "").casefold() not in ("", "no", "none"):
         return "a DICOM series with a contrast agent"
@@ -172,7 +174,7 @@ def _obstacle(header: Any, description: str, sequence: str) -> str:
 
 
 def _choose(found: Sequence[Series], reading: Reading) -> tuple[list[Series], list[tuple[str, str]]]:
-    """A visit's first T1 series; the scanner's own images go before those that were derived from them."""
+    """A visit's first T1 series. Thin slices go before thick ones, and original images before derived ones."""
     visits, chosen, left_out = defaultdict(list), [], []
     for series in found:
         if reason := series.obstacle or "a DICOM series with too few slices" * (series.slices < _FEWEST_SLICES):
@@ -181,7 +183,8 @@ def _choose(found: Sequence[Series], reading: Reading) -> tuple[list[Series], li
             visits[series.visit].append(series)
     for own in visits.values():
         preferred = reading.preferred([series.name for series in own])
-        ranks = [(series.name not in preferred, series.derived, series.number) for series in own]
+        enough = max(series.slices for series in own) / 2
+        ranks = [(one.name not in preferred, one.slices < enough, one.derived, one.number) for one in own]
         for series, rank in zip(own, ranks, strict=True):
             if rank == min(ranks):
                 chosen.append(series)
@@ -201,7 +204,7 @@ def _run_dcm2niix(name: str, sources: Sequence[str], out: Path) -> None:
         options = ["-g", "i", "-b", "n", "-c", "", "-z", "n", "-f", "scan", "-o", scratch, scratch]
         done = dcm2niix.main(options, capture_output=True, text=True, errors="replace")
         # Of several echoes, the first has the most T1 contrast.
-        made = sorted(path for path in Path(scratch).glob("*.nii") if re.fullmatch(r"scan(_e1)?", path.stem))
+        made = sorted(path for path in Path(scratch).glob("*.nii") if not re.search(r"_ph|_real|_imag|_i\d", path.stem))
         if done.returncode or not made or _UNEVEN.search(done.stdout + done.stderr):
             raise InputError(
                 f"{name}: dcm2niix can't make one whole volume of this T1 series, so files "

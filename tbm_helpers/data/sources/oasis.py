@@ -21,7 +21,7 @@ from tbm_helpers.progress import progress
 from tbm_helpers.storage import read_json, write_json
 
 DISCS, VBM = "oasis", "oasis-vbm"
-PACKED = re.compile(r"(^|/)(?![^/]*freesurfer)[^/]*(oasis|disc)[^/]*\.(tar\.gz|tgz|tar)$", re.IGNORECASE)
+PACKED = re.compile(r"(^|/)(?![^/]*freesurfer)[^/]*disc[ _-]?\d+[^/]*\.(tar\.gz|tgz|tar)$", re.IGNORECASE)
 # Every patient is 60 or older, so younger controls would let a classifier score by age.
 MIN_AGE = 60
 SERVER = "https://download.nrg.wustl.edu/data"
