@@ -38,9 +38,9 @@ def account_of_files(found: int, used: int, excluded: pd.DataFrame) -> list[str]
 
     files = files_of(excluded)
     rows = excluded.drop(files.index)
-    sentence = f"Of {found} image files or series found, {used} are used and {len(files)} are left out"
-    lines = [f"{sentence}: {reasons(files)}." if len(files) else f"{sentence}."]
-    return lines + [f"{len(rows)} rows of the label table are not used: {reasons(rows)}."] * bool(len(rows))
+    sentence = f"Image files or series: {found} found, {used} used and {len(files)} left out"
+    lines = [f"{sentence}, as follows: {reasons(files)}." if len(files) else f"{sentence}."]
+    return lines + [f"Rows of the label table that are not used: {reasons(rows)}."] * bool(len(rows))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """From whatever the user has to a checked cohort."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -23,10 +24,11 @@ from tbm_helpers.data.inspection import Inspection, account_of_files, count_grou
 from tbm_helpers.data.labels.choosing import choose_scans
 from tbm_helpers.data.labels.diagnoses import describe_codes
 from tbm_helpers.data.labels.matching import Findings, Match, diagnosis_folders, match_folders, match_table
+from tbm_helpers.data.labels.names import role
 from tbm_helpers.data.labels.people import SCAN_COLUMNS, hidden_visits, scan_table
 from tbm_helpers.data.labels.rows import Labels, read_labels
 from tbm_helpers.data.likeness import one_brain_two_ids
-from tbm_helpers.data.sources.conventions import study_of
+from tbm_helpers.data.sources.conventions import ALIGNED, study_of
 from tbm_helpers.data.sources.objects import layout_of_objects
 from tbm_helpers.errors import InputError
 from tbm_helpers.reading import Reading
@@ -152,6 +154,10 @@ def _label(layout: Layout, reading: Reading, findings: Findings) -> tuple[Labels
     if len(ids) > len(people):
         findings.decisions.append(f"{len(ids)} ids name {len(people)} people, since part of an id names a visit.")
     chosen = choose_scans(matches, reading, labels.source if labels else str(layout.root), findings)
+    if any(re.search(ALIGNED, match.name) and role(match.name) == "t1" for match in chosen):
+        findings.warnings.append(
+            "The T1 scans are already aligned to a template, so their volumes are not the heads' own."
+        )
     decisions, warnings = describe_codes(match.row.diagnosis for match in chosen)
     findings.decisions += decisions
     findings.warnings += warnings
@@ -161,10 +167,10 @@ def _label(layout: Layout, reading: Reading, findings: Findings) -> tuple[Labels
 def _account_of_columns(table: Labels | None, scans: pd.DataFrame) -> list[str]:
     if table is None:
         return ["The folders' names give the diagnoses."] if len(scans) else []
-    read = ", ".join(f"{column!r} as the {role}" for role, column in table.columns.items())
+    read = ", ".join(f"{column!r} as the {use}" for use, column in table.columns.items())
     lines = [f"The label table's columns are read so: {read}."]
-    if unknown := [role for role in ("age", "sex", "site") if scans[role].isna().all()]:
-        lines.append(f"No column gives the {' or '.join(unknown)}.")
+    if unknown := [use for use in ("age", "sex", "site") if scans[use].isna().all()]:
+        lines.append(f"These are unknown, so nothing is adjusted for them: {', '.join(unknown)}.")
     if others := list(scans.columns.drop(SCAN_COLUMNS)):
         lines.append(f"Its other columns are kept as {', '.join(others)}.")
     return lines

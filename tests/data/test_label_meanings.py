@@ -97,7 +97,7 @@ def test_the_account_counts_every_file_and_names_nobody(tmp_path):
     for seed, name in enumerate(["sub-1_mask.nii", "sub-2_ses-2_jacobian.nii", "sub-99_jacobian.nii"]):
         save(plain(50 + seed), tmp_path / name)
     account = load_cohort(tmp_path).account
-    assert account[0].startswith("Of 18 image files or series found, 15 are used and 3 are left out: named as")
+    assert account[0].startswith("Image files or series: 18 found, 15 used and 3 left out, as follows: named as")
     assert "'participant_id' as the id, 'diagnosis' as the diagnosis" in account[1]
     assert "sub-" not in " ".join(account)
 

@@ -52,6 +52,11 @@ def test_the_raw_scan_of_the_first_visit_is_taken_whatever_the_alphabet_says(tmp
     assert taken(write_each(tmp_path, right, wrong)) == {right}
 
 
+def test_scans_that_are_all_aligned_already_are_taken_with_a_warning(tmp_path):
+    found = inspect_cohort(write_each(tmp_path, "{0}_space-MNI152Lin_T1w.nii"))
+    assert (len(found.scans), found.problems) == (15, ()) and "already aligned" in found.warnings[0]
+
+
 def test_adnis_n3_version_of_the_first_series_is_taken(tmp_path):
     steps = ["MPR__GradWarp", "B1_Correction", "N3", "Scaled"]
     products = [("__".join(steps[:n]), 20) for n in (1, 2, 3, 4)] + [("MPR__GradWarp__B1_Correction__Mask", 20)]

@@ -115,7 +115,7 @@ def passed_over(table: Table, found: dict[str, int]) -> list[str]:
 
 def other_columns(table: Table, found: dict[str, int]) -> dict[str, int]:
     """The columns that may serve as covariates, by their names in lower case. Personal details stay behind."""
-    read = [at for role, at in found.items() if role != "diagnosis"]
+    read = [at for at in found.values() if plain_name(table.header[at]) != "cdr"]  # a rating is a covariate too
     named = {_snake(written): at for at, written in reversed(list(enumerate(table.header))) if at not in read}
     taken = {"", "participant_id", *COLUMNS}
     return {name: at for name, at in reversed(named.items()) if name not in taken and not _PERSONAL.search(name)}

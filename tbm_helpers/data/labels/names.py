@@ -21,7 +21,7 @@ _ROLES = {
     "grey_matter": r"^s?m0?wr?[cp]1",
     "tissue": r"^s?m0?wr?[cp][2-6]|(^|_)template$",
     "contrast": r"(^|[_\-.])(t2(star)?w?|flair|pdw|swi|bold|dwi|asl|pet|t1map|magnitude\d?|phasediff)$",
-    "t1": r"(^|[_\-.])m?t1w?([_\-.]|$)|mp-?rage|_mpr|spgr",
+    "t1": r"(^|[_\-.])m?t1w?([_\-.]|$)|mp-?rage|_mpr|spgr|^(aligned_|slice_)?(norm|orig)$",
 }
 _AROUND_THE_ID = re.compile(
     r"^(s?w?(j|jac)_)?((s?m0?w|w?r|w)[cp][1-6])?|(?i:[_\-.]?((log[_\-]?)?jacobian|(?<![a-z])(t1w?|jac|tbm|template))$)"

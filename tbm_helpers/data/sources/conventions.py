@@ -16,16 +16,17 @@ SPM_PREFIX = re.compile(r"(?:s\d?)?(?:m0?)?w?m?r?(?:[cp][1-6])?")
 # OASIS' Analyze files give no orientation. These axes are the ones that Clinica's converter uses for SUBJ_111.
 _STORED_AXES = {r"(_sbj_111|mpr-\d_anon)": "ASL", r"_t88_\w+": "LAS"}
 
-_ALIGNED = {
+_ALIGNED_IN = {
     "BIDS": r"_space-(?!T1w|orig|native|scanner|individual)[^/]*_T1w\.",
     "OASIS-1": r"_111_t88_",
     "neurite": r"(^|/)(aligned|slice)_(orig|norm)\.",
     "ADNI": r"_Spatially_Normalized",
 }
+ALIGNED = "|".join(_ALIGNED_IN.values())
 # Scans that give way, in this order, if the cohort has any others: mixing them would mix two kinds of measurement.
 SECOND_CHOICES = {
     r"(^|/)sourcedata/": "in sourcedata, which is no part of a BIDS dataset",
-    "|".join(_ALIGNED.values()): "a T1 scan that is already aligned to a template",
+    ALIGNED: "a T1 scan that is already aligned to a template",
     r"_t88_masked": "the skull-stripped version of a scan",
     r"(^|/)derivatives/.*_T1w\.": "a pipeline's derivative of the raw T1 scan",
     r"OAS\d_\d{4}_MR\d_mpr-\d": "a single acquisition, where OASIS also gives their average",
