@@ -113,7 +113,7 @@ def report_volumes(data: Path, people: pd.Series, out: Path) -> None:
 
 def report_skull(pair: list[Path], out: Path) -> None:
     scans = scans_from_paths(pair)
-    make_maps(scans, out, "mni", progress=lambda line: None)
+    make_maps(scans, out, "mni")
     head, brain = (our_volumes(out).loc[scan] for scan in scans.scan)
     print(f"{pair[0].name} against {pair[1].name}: {disagreement(head, brain)}")
 
@@ -130,7 +130,7 @@ def main(out: Path) -> None:
 
     start = time.perf_counter()
     scans = scans_from_paths(data / f"{scan}_T1w.nii.gz" for scan in people.index)
-    qc = make_maps(scans, out / "maps", progress=lambda line: None)
+    qc = make_maps(scans, out / "maps")
     seconds = (time.perf_counter() - start) / len(qc)
     print(f"Ours, start-up and all files included: {seconds:.1f} s a scan, {3600 / seconds:.0f} scans an hour")
     print(f"{qc.passed.sum()} of {len(qc)} passed QC, with {qc.folded_voxels.sum()} folded voxels")

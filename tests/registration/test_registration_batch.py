@@ -1,6 +1,8 @@
 import os
 import shutil
 from dataclasses import replace
+from pathlib import Path
+from unittest import mock
 
 import nibabel as nib
 import numpy as np
@@ -19,6 +21,7 @@ from tbm_helpers.morphometry.registration.template import Template, mni_template
 from tbm_helpers.morphometry.registration.workers import Failure, each
 from tbm_helpers.morphometry.simulation.cohorts import simulate_scan
 from tbm_helpers.storage import read_json, write_json
+from tbm_helpers.store import Store
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -50,9 +53,10 @@ def root(made, tmp_path):
 
 def run(root, *names, out="maps", **options):
     """The QC table, and the scans that were registered anew."""
-    said, paths = [], [root / f"t1/{name}.nii.gz" for name in names] or [root / "t1"]
-    qc = make_maps(scans_from_paths(paths), root / out, jobs=1, progress=said.append, **options)
-    return qc.set_index("scan"), [line.split()[1] for line in said if line[0].isdigit()]
+    paths = [root / f"t1/{name}.nii.gz" for name in names] or [root / "t1"]
+    with mock.patch.object(batch, "read_volume", wraps=read_volume) as read:
+        qc = make_maps(scans_from_paths(paths), root / out, jobs=1, **options)
+    return qc.set_index("scan"), [Path(call.args[0]).name.removesuffix(".nii.gz") for call in read.call_args_list]
 
 
 def test_failed_scans_are_left_out_with_a_reason_and_the_rest_is_a_cohort(made):
@@ -71,13 +75,18 @@ def test_the_same_person_has_larger_ventricles_with_the_disease(made):
 
 def test_only_a_changed_scan_is_registered_again(root):
     assert run(root)[1] == []
-    shutil.copyfile(root / "t1/001.nii.gz", root / "t1/002.nii.gz")
+    simulate_scan("AD", 1, 4).t1.to_filename(root / "t1/002.nii.gz")
     assert run(root)[1] == ["002"]
-    assert (root / "maps/001_jacobian.nii.gz").read_bytes() == (root / "maps/002_jacobian.nii.gz").read_bytes()
+
+
+def test_a_second_folder_takes_its_maps_from_the_store(root):
+    assert run(root, out="second", store=Store(root / "maps/.registration"))[1] == []
+    for name in ("002_jacobian.nii.gz", "volumes.csv", "reference/template.nii.gz"):
+        assert (root / "second" / name).read_bytes() == (root / "maps" / name).read_bytes()
 
 
 def test_a_stopped_run_leaves_no_label_table_and_resumes(root, monkeypatch):
-    (root / "maps/002_jacobian.nii.gz").unlink()
+    simulate_scan("AD", 1, 4).t1.to_filename(root / "t1/002.nii.gz")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(batch, "register", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt()))
         run(root)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -18,9 +18,11 @@ from tbm_helpers.data.loading import UNORIENTED_NOTE
 from tbm_helpers.errors import InputError
 from tbm_helpers.morphometry.registration.building import Builder
 from tbm_helpers.morphometry.registration.chain import register
-from tbm_helpers.morphometry.registration.folder import PERSON, MapFolder, Record
+from tbm_helpers.morphometry.registration.folder import PERSON, MapFolder, Record, write_registration
 from tbm_helpers.morphometry.registration.template import RECIPE, Template
 from tbm_helpers.morphometry.registration.workers import Failure, each
+from tbm_helpers.progress import progress
+from tbm_helpers.store import Store
 
 
 def make_maps(
@@ -29,22 +31,23 @@ def make_maps(
     template: str | Path | Template = "auto",
     seed: int = 0,
     jobs: int | None = None,
-    progress: Callable[[str], None] = print,
     *,
     orientation: str = "header",
     notes: Sequence[str] = (),
     add: bool = False,
+    store: Store | None = None,
 ) -> pd.DataFrame:
     """Register `scans`, write the cohort folder `out`, and return the QC table, with a row for each scan.
 
     `template` is `auto`, `mni`, `study` or a file; `seed` draws a study template's members. Maps in `out` are reused
     where the scan's content and the template are the same. With `add`, other scans that were registered to this
     template earlier stay in the cohort, and `auto` keeps the folder's template.
-    `notes` go into `cohort.json`.
+    `notes` go into `cohort.json`. Registrations and templates are kept in `store`, by default one inside `out`.
     """
     _check(scans)
     folder = MapFolder(Path(out))
     folder.claim()
+    store = store or Store(folder.state)
     with FileLock(folder.state / "lock"):
         records = _identify(scans, folder.records(), orientation)
         if add:
@@ -55,18 +58,15 @@ def make_maps(
             raise InputError(records[scans.scan.iloc[0]]["qc"]["reason"])
         if add and (own := _own_template(folder, records)) and template == "auto":
             template = own
-        reference = Builder(folder.state / "templates", orientation, jobs, progress).choose(template, readable, seed)
+        reference = Builder(store, orientation, jobs).choose(template, readable, seed)
         target = Template.load(reference)
         records = _resume(folder, records, target.key, add)
         folder.install(reference)
         todo = {row.scan: row.path for row in readable.itertuples() if "qc" not in records[row.scan]}
-        if todo:
-            progress(f"Registering {len(todo)} of {len(records)} scans to {target.name}")
-        tasks = {scan: (path, orientation, target, folder, records[scan]) for scan, path in todo.items()}
-        for done, (scan, result) in enumerate(each(_map_scan, tasks, jobs), 1):
+        tasks = {scan: (path, orientation, target, store, folder, records[scan]) for scan, path in todo.items()}
+        doing = f"Registering to {target.name}"
+        for scan, result in progress(each(_map_scan, tasks, jobs), doing=doing, unit="scans", total=len(tasks)):
             records[scan] |= {"qc": {"reason": result.reason}} if isinstance(result, Failure) else result
-            reason = records[scan]["qc"]["reason"]
-            progress(f"{done}/{len(tasks)} {scan}" + (f" failed: {reason}" if reason else ""))
         unoriented = [UNORIENTED_NOTE for record in records.values() if record.get("unoriented")]
         qc = folder.write_tables(records, target, list(dict.fromkeys([*notes, *unoriented])))
     if not qc.passed.any():
@@ -158,8 +158,13 @@ def _resume(folder: MapFolder, wanted: dict[str, Record], template: str, add: bo
     return records
 
 
-def _map_scan(path: str, orientation: str, template: Template, folder: MapFolder, record: Record) -> Record:
+def _map_scan(
+    path: str, orientation: str, template: Template, store: Store, folder: MapFolder, record: Record
+) -> Record:
+    def make(into: Path) -> None:
+        write_registration(into, register(read_volume(path, orientation), template))
+
     scan = record["person"]["scan"]
-    result = folder.write_scan(scan, register(read_volume(path, orientation), template))
+    result = folder.adopt(scan, store.keep("registrations", (record["key"], template.key), make))
     folder.remember(scan, record | result)
     return result

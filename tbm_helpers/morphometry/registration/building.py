@@ -1,8 +1,7 @@
 """Choosing and making the template for a set of scans: ICBM152, a given file, or an average of controls."""
 
-import shutil
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -31,28 +30,22 @@ from tbm_helpers.morphometry.registration.fields import (
 )
 from tbm_helpers.morphometry.registration.template import RECIPE, Template, brain_mask, maps_grid, mni_template
 from tbm_helpers.morphometry.registration.workers import Failure, attempt, each
+from tbm_helpers.progress import progress
+from tbm_helpers.store import Store
 
 MEMBERS, FEWEST_MEMBERS, MEMBER_SHARE, ROUNDS, PROBES = 40, 3, 0.6, 2, 3
 
 
 @dataclass
 class Builder:
-    """Makes templates under `cache`, each in a folder named by all that it depends on."""
+    """Makes templates in `store`, each under all that it depends on."""
 
-    cache: Path
+    store: Store
     orientation: str
     jobs: int | None
-    progress: Callable[[str], None]
-    used: set[Path] = field(default_factory=set)
 
     def choose(self, choice: str | Path | Template, scans: pd.DataFrame, seed: int) -> Path:
         """The folder of the template for `scans`, which has a `key` column that names each scan's content."""
-        chosen = self._choose(choice, scans, seed)
-        for folder in set(self.cache.iterdir()) - self.used:
-            shutil.rmtree(folder)
-        return chosen
-
-    def _choose(self, choice: str | Path | Template, scans: pd.DataFrame, seed: int) -> Path:
         if isinstance(choice, Template):
             return self._kept(lambda: choice, choice.key, choice.members)
         if choice not in ("auto", "mni", "study"):
@@ -79,13 +72,12 @@ class Builder:
         return folder
 
     def _kept(self, make: Callable[[], Template], *key: object) -> Path:
-        folder = self.cache / storage.digest(RECIPE, key)
-        self.used.add(folder)
-        if not folder.exists():
+        def save(folder: Path) -> None:
             if isinstance(made := attempt(make), Failure):
                 raise InputError(made.reason)
             made.save(folder)
-        return folder
+
+        return self.store.keep("templates", (RECIPE, key), save)
 
     def _given(self, path: Path) -> Path:
         image = read_volume(path)
@@ -114,10 +106,10 @@ class Builder:
         return _cut(whole, np.median([within(found.brain, points(whole.grid)) for found in placed], axis=0))
 
     def _round(self, members: pd.DataFrame, template: Template, number: int) -> Template:
-        self.progress(f"Study template, round {number} of {ROUNDS}: registering {len(members)} scans")
         tasks = {row.key: (row.path, self.orientation, template, number == ROUNDS) for row in members.itertuples()}
         sums, used = np.zeros((*template.grid.shape, 4)), []
-        for key, result in each(_contribution, tasks, self.jobs):
+        doing = f"Study template, round {number} of {ROUNDS}"
+        for key, result in progress(each(_contribution, tasks, self.jobs), doing=doing, unit="scans", total=len(tasks)):
             if not isinstance(result, Failure):
                 # Whole numbers add up to the same total in whatever order the scans finish.
                 sums += np.rint(result * 4096)

@@ -101,27 +101,14 @@ class MapFolder:
 
     def install(self, template: Path) -> None:
         for source in template.iterdir():
-            copy = self.root / "reference" / source.name
-            if not copy.exists() or copy.read_bytes() != source.read_bytes():
-                with storage.atomic(copy) as partial:
-                    shutil.copyfile(source, partial)
+            _copy(source, self.root / "reference" / source.name)
 
-    def write_scan(self, scan: str, registered: Registered) -> Record:
-        """Save a scan's images, or only its overlay if it failed."""
-        qc = quality.assess(registered)
-        quality.save_overlay(self.overlay(scan), registered)
-        if qc["reason"]:
-            return {"qc": qc}
-        mark = ON_TEMPLATE + registered.template.key
-        # Whole numbers compress far better than floats, and a power of two keeps the background at exactly 1.
-        for kind, array, step, dtype in (
-            ("warped", registered.warped, 2.0**-7, np.uint8),
-            ("dbm", registered.distance_mm, 2.0**-6, np.int16),
-            ("jacobian", registered.jacobian, 2.0**-10, np.uint16),
-        ):
-            steps = np.rint(array / step).clip(0, np.iinfo(dtype).max).astype(dtype)
-            registered.template.grid.save(self.image(scan, kind), steps, mark, step)
-        return {"qc": qc, "volumes": registered.volumes().to_dict("list")}
+    def adopt(self, scan: str, registration: Path) -> Record:
+        """Copy in what `write_registration` wrote, under the scan's name."""
+        for source in registration.glob("*.nii.gz"):
+            _copy(source, self.image(scan, source.name.removesuffix(".nii.gz")))
+        _copy(registration / "overlay.png", self.overlay(scan))
+        return storage.read_json(registration / "result.json")
 
     def write_tables(self, records: dict[str, Record], template: Template, notes: list[str]) -> pd.DataFrame:
         """Write the tables, the label table last, and return the QC table."""
@@ -142,3 +129,28 @@ class MapFolder:
         for folder in (self.state, self.root):
             storage.write_table(folder / "participants.tsv", rows.loc[rows.passed, [*PERSON, "in_template"]])
         return qc
+
+
+def write_registration(folder: Path, registered: Registered) -> None:
+    """Save a scan's images and figures, or only its overlay and verdict if it failed."""
+    result: Record = {"qc": quality.assess(registered)}
+    quality.save_overlay(folder / "overlay.png", registered)
+    if not result["qc"]["reason"]:
+        mark = ON_TEMPLATE + registered.template.key
+        # Whole numbers compress far better than floats, and a power of two keeps the background at exactly 1.
+        for kind, array, step, dtype in (
+            ("warped", registered.warped, 2.0**-7, np.uint8),
+            ("dbm", registered.distance_mm, 2.0**-6, np.int16),
+            ("jacobian", registered.jacobian, 2.0**-10, np.uint16),
+        ):
+            steps = np.rint(array / step).clip(0, np.iinfo(dtype).max).astype(dtype)
+            registered.template.grid.save(folder / f"{kind}.nii.gz", steps, mark, step)
+        result["volumes"] = registered.volumes().to_dict("list")
+    storage.write_json(folder / "result.json", result)
+
+
+def _copy(source: Path, copy: Path) -> None:
+    """A file that is the same already keeps its date, by which readers know that they have checked it."""
+    if not copy.exists() or copy.read_bytes() != source.read_bytes():
+        with storage.atomic(copy) as partial:
+            shutil.copyfile(source, partial)

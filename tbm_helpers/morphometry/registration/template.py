@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import nibabel as nib
@@ -31,16 +31,16 @@ class Template:
     members: tuple[str, ...] = ()  # the keys of the scans that were averaged
     recipe: int = RECIPE  # of the chain that it was made for
 
-    @property
+    @cached_property
     def anatomy(self) -> np.ndarray:
         """`t1` on the maps' grid."""
         return values(resample(shrink(self.t1, self.grid.voxel_mm.min()), self.grid))
 
-    @property
+    @cached_property
     def is_slab(self) -> bool:
         return bool(self.grid.shape[2] < maps_grid(self.t1, "unknown").shape[2] - 8)
 
-    @property
+    @cached_property
     def key(self) -> str:
         voxels = hashlib.sha256(values(self.t1).tobytes() + self.atlas.labels.tobytes()).hexdigest()
         return storage.digest(self.recipe, voxels, self.t1.affine.tolist(), self.grid.affine.tolist(), self.grid.shape)
@@ -56,13 +56,12 @@ class Template:
         anatomy = self.anatomy
         mask = brain_mask(anatomy)
         images = {"template": anatomy, "mask": mask.astype(np.uint8), "atlas": self.atlas.labels}
-        with storage.atomic(folder) as partial:
-            partial.mkdir()
-            for name, array in images.items():
-                self.grid.image(array).to_filename(partial / f"{name}.nii.gz")
-            self.t1.to_filename(partial / "target.nii.gz")
-            description = {"name": self.name, "space": self.grid.space, "members": self.members, "recipe": self.recipe}
-            storage.write_json(partial / "template.json", description)
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, array in images.items():
+            self.grid.image(array).to_filename(folder / f"{name}.nii.gz")
+        self.t1.to_filename(folder / "target.nii.gz")
+        description = {"name": self.name, "space": self.grid.space, "members": self.members, "recipe": self.recipe}
+        storage.write_json(folder / "template.json", description)
 
     @classmethod
     def load(cls, folder: Path) -> "Template":
