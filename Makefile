@@ -10,7 +10,7 @@ test: install
 	$(BIN)/pytest $(ARGS)
 
 lab: install
-	$(BIN)/jupyter lab notebooks
+	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks/00_start_here.ipynb
 
 lint: install
 	$(BIN)/ruff check

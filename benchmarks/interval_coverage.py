@@ -11,16 +11,19 @@ from pathlib import Path
 
 import pandas as pd
 from joblib import Parallel, delayed
+from notebook_cells import network_of
 
-from tbm_helpers.data.loading import load_cohort
-from tbm_helpers.learning.evaluation.metrics import score
-from tbm_helpers.learning.linear.baselines import linear
-from tbm_helpers.learning.slices import make_slices
-from tbm_helpers.learning.splits import make_splits
-from tbm_helpers.learning.training.fitting import fit, held_out_predictions, tasks
-from tbm_helpers.morphometry.features import gather_voxels
-from tbm_helpers.morphometry.simulation.cohorts import simulate_cohort
-from tbm_helpers.settings import Settings
+from tbm_helpers import (
+    Store,
+    fit_network,
+    gather_voxels,
+    linear,
+    load_cohort,
+    make_slices,
+    make_splits,
+    score,
+    simulate_cohort,
+)
 
 CHANCE = {"balanced_accuracy": 1 / 3, "auc": 1 / 2}
 
@@ -29,11 +32,9 @@ def trial(seed: int, subjects: int, network: bool) -> pd.DataFrame:
     with tempfile.TemporaryDirectory() as scratch:
         cohort = load_cohort(simulate_cohort(Path(scratch, "maps"), subjects, seed, voxel_mm=6, effect=0, jobs=1))
         if network:
-            from tbm_helpers.learning.training.networks import alexnet
-
             slices = make_slices(cohort, "medial")
-            todo = tasks("alexnet, one split", alexnet, slices, make_splits(slices, seed=seed))
-            answers = [held_out_predictions(fit(todo, Settings(epochs=3, jobs=1), Path(scratch, "models")))]
+            work = (network_of("05", slices, seed=seed), slices, make_splits(slices, seed=seed))
+            answers = [fit_network("alexnet, one split", *work, Store(Path(scratch)), epochs=3).predictions]
         else:
             values = gather_voxels(cohort, voxel_mm=12).values
             answers = [
@@ -51,8 +52,8 @@ def main() -> None:
     parser.add_argument("--networks", type=int, default=0, help="repeats with AlexNet on medial slices")
     parser.add_argument("--subjects", type=int, default=90)
     given = parser.parse_args()
-    plan = [(seed, False) for seed in range(given.cohorts)] + [(seed, True) for seed in range(given.networks)]
-    trials = pd.concat(Parallel(-1)(delayed(trial)(seed, given.subjects, network) for seed, network in plan))
+    linear_trials = Parallel(-1)(delayed(trial)(seed, given.subjects, False) for seed in range(given.cohorts))
+    trials = pd.concat([*linear_trials, *(trial(seed, given.subjects, True) for seed in range(given.networks))])
     print(
         trials.groupby(["model", "metric"]).agg(
             cohorts=("covers", "size"), covered=("covers", "mean"), mean=("value", "mean")

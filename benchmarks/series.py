@@ -53,8 +53,8 @@ if __name__ == "__main__":
             measure("tbm --help", [*TBM, "--help"])
             measure("import tbm_helpers", [sys.executable, "-c", "import tbm_helpers"])
         elif what == "run":
-            measure("first run", [*TBM, "run", "--out", scratch, *options], show=True)
-            measure("rerun", [*TBM, "run", "--out", scratch, *options])
+            measure("first run", [*TBM, "run", "--out", f"{scratch}/run", *options], show=True)
+            measure("rerun", [*TBM, "run", "--out", f"{scratch}/run", *options])
         elif what == "scale":
             scale(scratch)
         else:

@@ -14,11 +14,11 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from joblib.externals.loky import get_reusable_executor
 
 from tbm_helpers.learning.evaluation.metrics import in_words, pick, score
 from tbm_helpers.run.cli import main as tbm
@@ -32,12 +32,17 @@ def apart(work: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(work, *arguments).result()
 
 
+def alexnet(shape: tuple[int, ...], **settings: Any) -> Any:
+    """Notebook 05's network, compiled."""
+    from notebook_cells import network_of
+
+    return network_of("05", SimpleNamespace(shape=shape, groups=["CN", "MCI", "AD"]), **settings)
+
+
 def default_alexnet(shape: tuple[int, ...]) -> Any:
     import keras  # first, so that none of our settings reach TensorFlow
 
-    from tbm_helpers.learning.training.networks import alexnet
-
-    network = alexnet(shape, 3)
+    network = alexnet(shape)
     network.compile(keras.optimizers.Adam(1e-4), "sparse_categorical_crossentropy", metrics=["accuracy"])
     return network
 
@@ -60,23 +65,20 @@ def default_rate(shape: tuple[int, ...], count: int) -> tuple[float, float]:
 
 def our_rate(shape: tuple[int, ...], count: int, changes: dict[str, Any]) -> float:
     """All the workers together, each on a fit of its own, as in a run. Validation is timed too."""
-    from tbm_helpers.learning.slices import Recipe, SliceSet
-    from tbm_helpers.learning.splits import Split
+    from tbm_helpers import Settings, SliceSet, Split, Store, fit_network
+    from tbm_helpers.learning.slices import Recipe
     from tbm_helpers.learning.training.devices import choose_devices, count_gpus
-    from tbm_helpers.learning.training.fitting import fit, tasks
-    from tbm_helpers.learning.training.networks import alexnet
-    from tbm_helpers.settings import Settings
 
-    rows, settings = np.arange(count + 6), Settings(epochs=3, channels=shape[2], **changes)
+    rows, settings = np.arange(count + 6), Settings(**changes)
     table = pd.DataFrame({"participant_id": rows.astype(str), "diagnosis": np.resize(["CN", "MCI", "AD"], len(rows))})
-    recipe = Recipe("axial", (), (), "fixed", shape[0], True, False, "")
+    recipe = Recipe("axial", (), (), "fixed", shape[0], True, False, "", channels=shape[2])
     slices = SliceSet(np.random.default_rng(0).random((len(rows), *shape[:2]), np.float32), table, recipe)
     workers = len(choose_devices(settings, count_gpus()))
-    splits = [Split(rows[6:], rows[:3], rows[3:6], "subject", 0, fold) for fold in range(workers)]
+    splits = [Split(np.roll(rows[6:], fold), rows[:3], rows[3:6], "subject", 0, fold) for fold in range(workers)]
     with tempfile.TemporaryDirectory() as folder:
-        fits = fit(tasks("alexnet", alexnet, slices, splits), settings, Path(folder))
-        get_reusable_executor(reuse=True).shutdown(kill_workers=True)  # idle workers would keep this process alive
-        return sum(count / each.history.seconds[1:].mean() for each in fits)
+        work = (alexnet(shape, **changes), slices, splits, Store(Path(folder)))
+        trained = fit_network("alexnet", *work, epochs=3, precision=settings.precision)
+        return sum(count / each.history.seconds[1:].mean() for each in trained.fits)
 
 
 def product_rate(dtype: str) -> float:
@@ -123,14 +125,12 @@ def usual_route(data: str, folder: Path) -> pd.DataFrame:
 
 
 def our_route(data: str, folder: Path) -> pd.DataFrame:
-    from tbm_helpers.learning.splits import make_splits
-    from tbm_helpers.learning.training.fitting import held_out_predictions, tasks
-    from tbm_helpers.learning.training.networks import alexnet
-    from tbm_helpers.run.study import open_study
+    from tbm_helpers import make_splits, open_run
 
-    study = open_study(data=data, out=folder, folds=1, epochs=EPOCHS)
-    slices = study.slices("axial")
-    return study.score(held_out_predictions(study.fit(tasks("model2", alexnet, slices, make_splits(slices)))))
+    run = open_run(data=data, out=folder, epochs=EPOCHS)
+    slices = run.slices("axial")
+    run.fit("model2", alexnet(slices.shape), slices, make_splits(slices))
+    return run.results("model2")
 
 
 def route(data: str) -> None:

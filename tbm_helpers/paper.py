@@ -3,7 +3,7 @@
 Çelebi and Emiroğlu, Traitement du Signal 40(4), 2023, doi:10.18280/ts.400405.
 """
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 
 class Group(NamedTuple):
@@ -16,8 +16,6 @@ class Group(NamedTuple):
 
 class Model(NamedTuple):
     title: str
-    slices: Literal["medial", "axial"]
-    network: str
     accuracy: str
     train_images: int
     test_images: int
@@ -36,20 +34,16 @@ _TABLE_2 = {
 }
 COHORTS = {"model1": _TABLE_1, "model2": _TABLE_2, "model3": _TABLE_2}
 MODELS = {
-    "model1": Model("AlexNet, medial slices", "medial", "alexnet", "under 50%", 1622, 406),
-    "model2": Model("AlexNet, axial slices", "axial", "alexnet", "over 93%", 1632, 406),
-    "model3": Model("small kernels, axial slices", "axial", "small_kernel_alexnet", "over 92%", 1632, 406),
+    "model1": Model("AlexNet, medial slices", "under 50%", 1622, 406),
+    "model2": Model("AlexNet, axial slices", "over 93%", 1632, 406),
+    "model3": Model("small kernels, axial slices", "over 92%", 1632, 406),
 }
-MEDIAL_CEILING = 0.50
-AXIAL_FLOOR = 0.93
+MEDIAL_CEILING, AXIAL_FLOOR = 0.50, 0.93
 FIRST_SLICE, LAST_SLICE = 48, 115
 AXIAL_SLICES = 12
 TEST_FRACTION = VALIDATION_FRACTION = 0.2
-DROPOUT = 0.5
 
 # Assumed by us.
 SLICE_STEP = 6  # "5-pixel intervals" as five slices skipped: the one reading that gives twelve
 FIRST_MM, SPACING_MM = -48.0, 6.0  # the same span over the temporal lobe in MNI space
 INPUT_SIZE, INPUT_CHANNELS = 227, 3
-DENSE_UNITS = 4096
-SMALL_CHANGE = 0.05  # the largest difference in balanced accuracy that we would call "little"

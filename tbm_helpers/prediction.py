@@ -23,7 +23,7 @@ from tbm_helpers.morphometry.registration.batch import make_maps
 from tbm_helpers.morphometry.registration.folder import MapFolder
 from tbm_helpers.morphometry.registration.template import RECIPE, Template
 from tbm_helpers.reading import Reading
-from tbm_helpers.run.folder import Run
+from tbm_helpers.run.folder import RunFolder
 from tbm_helpers.storage import read_json
 
 LEAST_COVERAGE = 0.9  # of what the training maps fill
@@ -65,7 +65,7 @@ def predict_scans(
 
 
 def _model_folder(run: Path) -> Path:
-    _ = Run(run).record
+    _ = RunFolder.holding(run).record
     for folder in (run / "models" / "recommended", run / "lab" / "models" / "recommended"):
         if (folder / FILE).exists():
             return folder

@@ -1,18 +1,40 @@
 """One progress line for every long step, in a notebook, a terminal or a batch job's log."""
 
 import sys
+import time
 from collections.abc import Iterable
 from typing import Any
 
 from tqdm import tqdm
 
 LAYOUT = "{desc}: {n_fmt}/{total_fmt} {unit} |{bar:20}| {remaining} left{postfix}"
+LOG_SECONDS = 15  # between two lines of a log, which can't be redrawn
 
 
 def progress(items: Iterable[Any] | None = None, *, doing: str, unit: str, **options: Any) -> tqdm:
     """A tqdm line that appears once a step has taken two seconds. `options`, such as `total`, go to tqdm."""
-    in_notebook = "ipykernel" in sys.modules
-    stream = sys.stdout if in_notebook else sys.stderr  # JupyterLab paints stderr as it paints errors
-    seconds_between = 0.5 if in_notebook or stream.isatty() else 15
-    look = {"bar_format": LAYOUT, "delay": 2, "mininterval": seconds_between, "smoothing": 0}
-    return tqdm(items, desc=doing, unit=unit, file=stream, **look | options)
+    look = {"bar_format": LAYOUT, "delay": 2, "mininterval": 0.5, "smoothing": 0, "ascii": False}
+    return tqdm(items, desc=doing, unit=unit, file=Relay(), **look | options)
+
+
+class Relay:
+    """Passes text on to the user. Where lines can't be redrawn, it keeps a progress line only now and then."""
+
+    def __init__(self) -> None:
+        in_notebook = "ipykernel" in sys.modules
+        self._stream = sys.stdout if in_notebook else sys.stderr  # JupyterLab paints stderr as it paints errors
+        self._redraws = in_notebook or self._stream.isatty()
+        self._line, self._due = "", time.monotonic() + LOG_SECONDS
+
+    def write(self, text: str) -> None:
+        if self._redraws:
+            self._stream.write(text)
+            return
+        *lines, self._line = (line.rpartition("\r")[2] for line in (self._line + text).split("\n"))
+        if self._line and time.monotonic() > self._due:
+            lines.append(self._line)
+            self._due = time.monotonic() + LOG_SECONDS
+        self._stream.writelines(f"{line.rstrip()}\n" for line in lines)
+
+    def flush(self) -> None:
+        self._stream.flush()

@@ -1,7 +1,6 @@
 """Every parameter of a run, checked before anything starts, and the profiles that set them together."""
 
 import difflib
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,13 +10,31 @@ from tbm_helpers import paper
 from tbm_helpers.errors import InputError
 from tbm_helpers.reading import Reading
 
-NAMED_SOURCES = ("oasis-vbm", "auto", "mni", "study", "hub", "none")
+# The parameters that hold a path, and the words that each takes in place of one.
+PATHS = {
+    "data": ("oasis-vbm",),
+    "template": ("auto", "mni", "study"),
+    "weights": ("hub", "none"),
+    **dict.fromkeys(["labels", "anatomy", "out", "store"], ()),
+}
 # The smallest input that leaves AlexNet one pixel after its last pooling.
 SMALLEST_INPUT = 67
 
 
 class Parameters(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    def __init__(self, **given: Any) -> None:
+        """None leaves a parameter at its default. A mistake raises `InputError`."""
+        for name in given.keys() - type(self).model_fields:
+            near = difflib.get_close_matches(name, type(self).model_fields, n=1, cutoff=0.45)
+            hint = f"Did you mean {near[0]!r}?" if near else "`tbm parameters` lists them."
+            raise InputError(f"There is no parameter {name!r} here. {hint}")
+        try:
+            super().__init__(**without_none(given))
+        except ValidationError as error:
+            lines = (f"Parameter {e['loc'][0]} can't be {e['input']!r}: {e['msg']}." for e in error.errors())
+            raise InputError("\n".join(lines)) from None
 
     @field_validator("*", mode="before")
     @classmethod
@@ -49,49 +66,81 @@ class Splitting(Parameters):
 class Training(Parameters):
     epochs: int = Field(8, ge=1, le=10_000, description="Epochs; the one that does best on validation is kept")
     batch_size: int = Field(32, ge=2, le=4096, description="Images in a step")
-    optimizer: Literal["adam", "sgd"] = Field("adam", description="Adam, or SGD with momentum 0.9")
-    learning_rate: float = Field(1e-4, gt=0, le=1, description="Peak rate; it falls to zero along a cosine")
+    cosine_decay: bool = Field(True, description="Warm the learning rate up, then let it fall to zero along a cosine")
     class_weights: bool = Field(False, description="Weigh the groups equally in the loss")
     precision: Literal["auto", "float32", "mixed"] = Field(
         "auto", description="`mixed` trains in 16 bits; `auto` does so on a CPU that has bfloat16 instructions"
     )
-    xla: bool = Field(False, description="Compile the training step with XLA")
+    training_seed: int = Field(
+        0, ge=0, lt=2**31, description="Seed of the starting weights, dropout and batch order; by default, `seed`"
+    )
 
 
 class Machine(Parameters):
     """Where a run happens. These never decide which run it is."""
 
     out: Path | None = Field(None, description="The run's folder")
+    store: Path | None = Field(None, description="Where runs share maps and fits; by default, beside the run's folder")
     device: Literal["auto", "gpu", "cpu"] = Field("auto", description="`gpu` stops if there is none")
     jobs: int | None = Field(None, ge=1, le=1024, description="Fits or registrations at once")
-    dask_address: str | None = Field(None, description="Scheduler of a Dask cluster that shares the run's folder")
+    dask_address: str | None = Field(None, description="Scheduler of a Dask cluster that can reach the store")
 
 
-class Settings(Machine, Training, Splitting, Slicing, Reading):
-    profile: Literal["smoke", "demo", "full", "paper"] = Field("demo", description="A set of defaults")
+class Source(Reading):
+    """What decides a run's cohort, with the seed of a simulation or of a study template."""
+
     data: str | None = Field(None, description="Maps or T1 scans; none simulates a cohort")
     labels: str | None = Field(None, description="The table of diagnoses")
     template: str = Field("auto", description="For T1 scans: `auto`, `mni`, `study` or a file")
     subjects: int = Field(90, ge=15, le=10_000, description="People to simulate")
     voxel_mm: float = Field(2.0, ge=1, le=6, description="Voxel size of the simulated maps")
+
+
+class Settings(Machine, Training, Splitting, Slicing, Source):
+    """A profile's settings, with the given ones laid over them."""
+
+    profile: Literal["smoke", "demo", "full", "paper"] = Field("demo", description="A set of defaults")
+    optimizer: Literal["adam", "sgd"] = Field("adam", description="Adam, or SGD with momentum 0.9")
+    learning_rate: float = Field(1e-4, gt=0, le=1, description="The learning rate at its peak")
+    xla: bool = Field(False, description="Compile the training step with XLA")
     paper_sizes: bool = Field(False, description="Give each model at most the paper's number of people per group")
     weights: str = Field("none", description="Pretrained weights: `hub`, a folder, or `none` to leave those models out")
     repeats: int = Field(2, ge=1, le=100, description="Repeats of the recommended model's cross-validation")
     bootstraps: int = Field(2000, ge=100, le=100_000, description="Resamples behind each interval")
     permutations: int = Field(1000, ge=20, le=100_000, description="Permutations behind each corrected map")
 
-    @field_validator("data", "labels", "template", "anatomy", "weights", mode="before")
+    def __init__(self, **given: Any) -> None:
+        chosen = without_none(given)
+        if "labels" in chosen and "data" not in chosen:
+            raise InputError(
+                f"{chosen['labels']}: labels were given without data. Add --data, the scans they describe."
+            )
+        profile = chosen.setdefault("profile", "full" if "data" in chosen else "demo")
+        defaults = PROFILES.get(str(profile), {}) | {"training_seed": chosen.get("seed")}
+        super().__init__(**given | defaults | chosen)
+
+    @field_validator(*PATHS, mode="before")
     @classmethod
-    def _absolute(cls, value: Any) -> Any:
-        """Notebooks run in another folder than the command that starts them."""
-        if isinstance(value, str | Path) and value not in NAMED_SOURCES:
-            if not str(value).strip():
-                raise ValueError("the path is empty")
-            return str(Path(value).expanduser().absolute())
-        return value
+    def _absolute(cls, value: Any, info: ValidationInfo) -> Any:
+        if not isinstance(value, str | Path) or value in PATHS[str(info.field_name)]:
+            return value
+        if not str(value).strip():
+            raise ValueError("the path is empty")
+        return str(Path(value).expanduser().absolute())
 
     def part(self, kind: type[BaseModel]) -> dict[str, Any]:
-        return self.model_dump(mode="json", include=set(kind.model_fields))
+        """The settings of one kind that were given, or that the profile sets, as keyword arguments."""
+        return self.model_dump(mode="json", include=set(kind.model_fields), exclude_unset=True)
+
+    @property
+    def slicing(self) -> dict[str, Any]:
+        """For `plan_slices` and `make_slices`."""
+        return self.part(Slicing)
+
+    @property
+    def splitting(self) -> dict[str, Any]:
+        """For `make_splits`."""
+        return self.part(Splitting)
 
     @property
     def reading(self) -> Reading:
@@ -121,21 +170,5 @@ PROFILES: dict[str, dict[str, Any]] = {
 }
 
 
-def resolve(given: Mapping[str, Any]) -> Settings:
-    """The profile's settings with `given` laid over them. None means "as the profile says"."""
-    for name in given:
-        if name not in Settings.model_fields:
-            near = difflib.get_close_matches(name, Settings.model_fields, n=1)
-            hint = f"Did you mean {near[0]!r}?" if near else "`tbm parameters` lists them."
-            raise InputError(f"There is no parameter {name!r}. {hint}")
-    chosen = {name: value for name, value in given.items() if value is not None}
-    if "labels" in chosen and "data" not in chosen:
-        raise InputError(
-            f"{chosen['labels']}: labels were given without data. Add --data with the scans they describe."
-        )
-    profile = chosen.setdefault("profile", "full" if "data" in chosen else "demo")
-    try:
-        return Settings(**PROFILES.get(str(profile), {}) | chosen)
-    except ValidationError as error:
-        lines = (f"Parameter {e['loc'][0]} can't be {e['input']!r}: {e['msg']}." for e in error.errors())
-        raise InputError("\n".join(lines)) from None
+def without_none(given: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in given.items() if value is not None}

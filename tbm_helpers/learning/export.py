@@ -1,6 +1,7 @@
 """Slices as PNG files in class folders, for use in other tools."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,6 @@ from tbm_helpers.data.files.archives import READERS
 from tbm_helpers.errors import InputError
 from tbm_helpers.learning.slices import Recipe, slice_table
 from tbm_helpers.learning.splits import make_splits
-from tbm_helpers.settings import Splitting
 from tbm_helpers.storage import atomic, write_table
 
 
@@ -23,14 +23,14 @@ def grey_levels(recipe: Recipe, plane: np.ndarray) -> np.ndarray:
     return np.rot90(np.rint(128 + 127 * values if recipe.pixels == "fixed" else 255 * values)).astype(np.uint8)
 
 
-def export_slices(cohort: Cohort, recipe: Recipe, out: Path, splitting: Splitting | None = None) -> pd.DataFrame:
+def export_slices(cohort: Cohort, recipe: Recipe, out: Path, **splitting: Any) -> pd.DataFrame:
     """Write `<diagnosis>/<scan>_<axis><index>.png` at one pixel a voxel, and `index.csv` with a split by subject."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} is not an empty folder. Choose a new --out, so that no old slices mix with these.")
     table = slice_table(cohort, recipe)
     table["file"] = table.diagnosis + "/" + table.scan + "_" + table.axis + table["index"].map("{:03}.png".format)
     files = table.file.to_numpy().reshape(len(cohort.scans), -1)
-    index = make_splits(table, "subject", splitting, folds=1)[0].label(table)
+    index = make_splits(table, "subject", **splitting | {"folds": 1})[0].label(table)
     index = index[["file", "participant_id", "scan", "diagnosis", "axis", "index", "position_mm", "partition"]]
     about = PngInfo()
     about.add_text("Source", cohort.origin)

@@ -11,18 +11,20 @@ from PIL import Image
 
 from tbm_helpers import paper
 from tbm_helpers.data.atlas import cerebra
-from tbm_helpers.data.cohort import Cohort
+from tbm_helpers.data.cohort import GROUPS, Cohort
 from tbm_helpers.data.files.archives import READERS
 from tbm_helpers.data.grid import AXES
 from tbm_helpers.errors import InputError
+from tbm_helpers.progress import progress
 from tbm_helpers.settings import Slicing
-from tbm_helpers.storage import atomic
+from tbm_helpers.storage import read_json, write_json
 
 View = Literal["medial", "axial"]
 Cut = tuple[int, int]  # axis and index on the RAS grid
 
 # The fixed scale runs from a quarter of the template's volume (-1) to four times it (+1).
 LOG_RANGE = float(np.log(4))
+BY_INDEX, BY_HEIGHT = {"first_slice", "last_slice", "slice_step"}, {"axial_slices", "first_mm", "spacing_mm"}
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Recipe:
     log_values: bool
     temporal: bool  # whether the planes are known to cross the temporal lobe
     note: str
+    channels: int = 1
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Recipe":
@@ -77,6 +80,24 @@ class SliceSet:
     recipe: Recipe
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one input to a network."""
+        return (*self.pixels.shape[1:], self.recipe.channels)
+
+    @property
+    def groups(self) -> list[str]:
+        return groups_in(self.table)
+
+    @property
+    def targets(self) -> np.ndarray:
+        """Each row's diagnosis, as its place in `groups`."""
+        return pd.Index(self.groups).get_indexer(self.table.diagnosis)
+
+    def images(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """These rows as a network takes them."""
+        return as_input(self.pixels[rows], self.recipe.channels)
+
+    @property
     def scans(self) -> pd.DataFrame:
         """A row per scan, for models that take a whole scan."""
         return self.table.drop_duplicates("scan", ignore_index=True).drop(columns=["axis", "index", "position_mm"])
@@ -88,7 +109,27 @@ class SliceSet:
         )
 
     def take(self, rows: np.ndarray) -> "SliceSet":
+        """Some rows, by their numbers or by a mask."""
+        rows = np.asarray(rows)
         return replace(self, pixels=self.pixels[rows], table=self.table.iloc[rows].reset_index(drop=True))
+
+    def save(self, folder: Path) -> None:
+        np.save(folder / "pixels.npy", self.pixels)
+        self.table.to_json(folder / "table.json", orient="table", index=False)
+        write_json(folder / "recipe.json", self.recipe.to_json())
+
+    @classmethod
+    def load(cls, folder: Path) -> "SliceSet":
+        recipe = Recipe.from_json(read_json(folder / "recipe.json"))
+        return cls(np.load(folder / "pixels.npy"), pd.read_json(folder / "table.json", orient="table"), recipe)
+
+
+def groups_in(table: pd.DataFrame) -> list[str]:
+    return [group for group in GROUPS if group in set(table.diagnosis)]
+
+
+def as_input(pixels: np.ndarray, channels: int) -> np.ndarray:
+    return np.repeat(pixels[..., None], channels, axis=-1)
 
 
 def png_route(plane: np.ndarray) -> np.ndarray:
@@ -98,10 +139,17 @@ def png_route(plane: np.ndarray) -> np.ndarray:
     return colormaps["Greys_r"](colors.Normalize()(plane), bytes=True)[..., 0]
 
 
-def plan_slices(cohort: Cohort, view: View = "axial", slicing: Slicing | None = None) -> Recipe:
-    """Choose the paper's planes on this cohort's grid. `Recipe.note` says what they cover."""
-    slicing = slicing or Slicing()
-    grid = cohort.grid
+def plan_slices(cohort: Cohort, view: View = "axial", **parameters: Any) -> Recipe:
+    """Choose the paper's planes on this cohort's grid. `Recipe.note` says what they cover.
+
+    `parameters` are those of `Slicing`, such as `spacing_mm`. One that can't be honoured raises `InputError`.
+    """
+    slicing, grid = Slicing(**parameters), cohort.grid
+    fitting = BY_INDEX if grid.space == "adni" else BY_HEIGHT
+    if view not in ("medial", "axial"):
+        raise InputError(f"There is no {view!r} view. Use 'medial' or 'axial'.")
+    if misplaced := sorted(slicing.model_fields_set & (BY_INDEX | BY_HEIGHT) - fitting):
+        raise InputError(f"{misplaced[0]} doesn't apply to these maps' grid. Use {', '.join(sorted(fitting))}.")
     filled = [np.flatnonzero(cohort.mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
     if view == "medial":
         cuts = [(axis, length // 2) for axis, length in enumerate(grid.shape)]
@@ -115,9 +163,8 @@ def plan_slices(cohort: Cohort, view: View = "axial", slicing: Slicing | None = 
         ((planes[0] + planes[-1] + 1) / 2, side_mm / mm / 2) for planes, mm in zip(filled, grid.voxel_mm, strict=True)
     ]
     window = tuple((int(np.floor(middle - half)), int(np.ceil(middle + half))) for middle, half in spans)
-    return Recipe(
-        view, tuple(cuts), window, slicing.pixels, slicing.image_size, cohort.kind == "jacobian", temporal, note
-    )
+    logs = cohort.kind == "jacobian"
+    return Recipe(view, tuple(cuts), window, slicing.pixels, slicing.image_size, logs, temporal, note, slicing.channels)
 
 
 def _by_index(cohort: Cohort, slicing: Slicing) -> tuple[list[Cut], bool, str]:
@@ -137,9 +184,18 @@ def _by_index(cohort: Cohort, slicing: Slicing) -> tuple[list[Cut], bool, str]:
 def _by_height(cohort: Cohort, slicing: Slicing, filled: np.ndarray) -> tuple[list[Cut], bool, str]:
     heights, half = cohort.grid.positions_mm(2), cohort.grid.voxel_mm[2] / 2
     wanted = slicing.first_mm + slicing.spacing_mm * np.arange(slicing.axial_slices)
-    reaches = heights[filled[0]] - half <= wanted[0] and wanted[-1] <= heights[filled[-1]] + half
+    bottom, top = heights[filled[0]] - half, heights[filled[-1]] + half
+    asked = slicing.model_fields_set & {"first_mm", "spacing_mm"}
+    if asked == {"spacing_mm"} and (wanted[0] < bottom or top < wanted[-1]):
+        wanted += (bottom + top) / 2 - wanted.mean()
+    reaches = bottom <= wanted[0] and wanted[-1] <= top
     if reaches:
         indices = np.unique(np.abs(heights[:, None] - wanted).argmin(axis=0))
+    elif asked:
+        raise InputError(
+            f"{len(wanted)} slices {slicing.spacing_mm:g} mm apart, from z = {wanted[0]:+.0f} mm, don't fit in maps "
+            f"that run from z = {bottom:+.0f} to {top:+.0f} mm. Change spacing_mm, first_mm or axial_slices."
+        )
     else:
         indices = np.unique(filled[((np.arange(len(wanted)) + 0.5) * len(filled) / len(wanted)).astype(int)])
     low, high = heights[indices[[0, -1]]]
@@ -181,21 +237,17 @@ def paper_rows(table: pd.DataFrame, view: View, seed: int) -> np.ndarray:
     return np.flatnonzero(table.participant_id.isin(kept.participant_id))
 
 
-def make_slices(cohort: Cohort, recipe: Recipe | View = "axial", cache: Path | None = None) -> SliceSet:
-    """Slice every scan, holding one volume per reader. `cache` is a .npy file to reuse or write."""
-    plan = plan_slices(cohort, recipe) if isinstance(recipe, str) else recipe
-    table = slice_table(cohort, plan)
-    if cache and cache.exists():
-        return SliceSet(np.load(cache), table, plan)
-    pixels = np.empty((len(cohort.scans), len(plan.cuts), plan.size, plan.size), np.float32)
+def make_slices(cohort: Cohort, view: View | Recipe = "axial", **parameters: Any) -> SliceSet:
+    """Slice every scan, by a recipe or by the one that `plan_slices` makes from the same arguments."""
+    if isinstance(view, Recipe) and parameters:
+        raise InputError(f"A recipe already fixes {', '.join(parameters)}. Give those to `plan_slices`.")
+    recipe = view if isinstance(view, Recipe) else plan_slices(cohort, view, **parameters)
+    pixels = np.empty((len(cohort.scans), len(recipe.cuts), recipe.size, recipe.size), np.float32)
 
     def fill(row: int) -> None:
-        for n, plane in enumerate(cohort.planes(row, plan.cuts)):
-            pixels[row, n] = plan.picture(plane, plan.cuts[n][0])
+        for n, plane in enumerate(cohort.planes(row, recipe.cuts)):
+            pixels[row, n] = recipe.picture(plane, recipe.cuts[n][0])
 
-    Parallel(READERS, require="sharedmem")(delayed(fill)(row) for row in range(len(pixels)))
-    slices = SliceSet(pixels.reshape(-1, plan.size, plan.size), table, plan)
-    if cache:
-        with atomic(cache) as partial:
-            np.save(partial, slices.pixels)
-    return slices
+    rows = progress(range(len(pixels)), doing="Slicing", unit="maps")
+    Parallel(READERS, require="sharedmem")(delayed(fill)(row) for row in rows)
+    return SliceSet(pixels.reshape(-1, recipe.size, recipe.size), slice_table(cohort, recipe), recipe)

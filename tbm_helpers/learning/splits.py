@@ -1,6 +1,6 @@
 """Dividing rows into training, validation and test: by person, which is sound, or by slice, which leaks."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -24,10 +24,29 @@ class Split:
     unit: Unit
     seed: int
     fold: int = 0
+    rows: int | None = None  # in the table that it was made for
+
+    def __post_init__(self) -> None:
+        for name in PARTITIONS:
+            object.__setattr__(self, name, np.asarray(getattr(self, name), int))
+
+    def check(self, table: pd.DataFrame) -> None:
+        """Refuse a split that is not of this table, such as one made before the slices were changed."""
+        rows = np.concatenate([self.train, self.validation, self.test])
+        if self.rows not in (None, len(table)) or rows.max() >= len(table) or len(set(rows)) < len(rows):
+            raise InputError("This split doesn't divide these rows. Make it again from the slices that are given.")
+        if self.unit == "subject" and (self.label(table).groupby("participant_id").partition.nunique() > 1).any():
+            raise InputError("This split is called one by subject, but has a person in two parts. Make it again.")
 
     def label(self, table: pd.DataFrame) -> pd.DataFrame:
         """The used rows of `table`, with a `partition` column."""
         return pd.concat(table.iloc[getattr(self, name)].assign(partition=name) for name in PARTITIONS).sort_index()
+
+    def onto(self, table: pd.DataFrame, other: pd.DataFrame) -> "Split":
+        """The same people in each part, as rows of another table: of whole scans, say, in place of slices."""
+        people = (table.participant_id.iloc[getattr(self, name)] for name in PARTITIONS)
+        train, validation, test = (np.flatnonzero(other.participant_id.isin(part)) for part in people)
+        return Split(train, validation, test, self.unit, self.seed, self.fold, len(other))
 
     def leaked(self, table: pd.DataFrame) -> np.ndarray:
         """For each test row, whether its person was seen in training."""
@@ -35,17 +54,14 @@ class Split:
         return people.iloc[self.test].isin(people.iloc[self.train]).to_numpy()
 
 
-def make_splits(
-    rows: SliceSet | pd.DataFrame, unit: Unit = "subject", splitting: Splitting | None = None, **changes: Any
-) -> list[Split]:
+def make_splits(rows: SliceSet | pd.DataFrame, unit: Unit = "subject", **parameters: Any) -> list[Split]:
     """One split, or `folds` splits by subject that test each person once. By slice there is one, as in the paper.
 
     Each part has every group in its share. By subject, the parts are also balanced for sex and age, and depend only on
     the people and the seed: slices and whole scans of one cohort get the same folds. People who went into the template
-    are never tested.
+    are never tested. `parameters` are those of `Splitting`: `seed`, `folds` and the two fractions.
     """
-    given = splitting.model_dump(include=set(Splitting.model_fields)) if splitting else {}
-    plan = Splitting(**given | changes)
+    plan = Splitting(**parameters)
     table = rows.table if isinstance(rows, SliceSet) else rows
     if unit not in ("subject", "slice"):
         raise InputError(f"There is no split by {unit!r}. Use 'subject' or 'slice'.")
@@ -61,7 +77,7 @@ def make_splits(
         rest = units.drop(test)
         validation = _draw(rest, plan.validation_fraction, rng)
         parts = [np.flatnonzero(keys.isin(part)) for part in (rest.index.drop(validation), validation, test)]
-        splits.append(Split(parts[0], parts[1], parts[2], unit, plan.seed, fold))
+        splits.append(Split(parts[0], parts[1], parts[2], unit, plan.seed, fold, len(table)))
     return splits
 
 
@@ -111,11 +127,11 @@ def inner_folds(table: pd.DataFrame, folds: int, seed: int) -> list[np.ndarray]:
     return [np.flatnonzero(table.participant_id.isin(people)) for people in dealt if people]
 
 
-def site_splits(table: pd.DataFrame, splitting: Splitting | None = None) -> list[Split]:
+def site_splits(table: pd.DataFrame, **parameters: Any) -> list[Split]:
     """Leave-site-out: whole sites are tested together, in at most five folds. Empty unless every site is known."""
     from sklearn.model_selection import GroupKFold
 
-    plan = splitting or Splitting()
+    plan = Splitting(**parameters)
     if table.site.isna().any():
         return []
     sites = table.groupby("participant_id").site.transform("first")
@@ -131,19 +147,3 @@ def site_splits(table: pd.DataFrame, splitting: Splitting | None = None) -> list
         tested = test[~table.in_template.to_numpy(bool)[test]]
         splits.append(Split(np.delete(rest, inner.test), rest[inner.test], tested, "subject", plan.seed, fold))
     return splits
-
-
-def without_strangers(slices: SliceSet, by_subject: Split, splitting: Splitting | None = None) -> Split:
-    """A split by slice of everyone but `by_subject`'s test people, who stay strangers to both protocols."""
-    rest = np.union1d(by_subject.train, by_subject.validation)
-    (inner,) = make_splits(slices.table.iloc[rest], "slice", splitting)
-    return replace(inner, train=rest[inner.train], validation=rest[inner.validation], test=rest[inner.test])
-
-
-def shuffle_labels(slices: SliceSet, seed: int = 0) -> SliceSet:
-    """Swap diagnoses between people at random, so that only recognising a person can predict them."""
-    people = slices.table.groupby("participant_id").diagnosis.first()
-    swapped = pd.Series(np.random.default_rng([seed, 1]).permutation(people.to_numpy()), people.index)
-    return replace(
-        slices, table=slices.table.assign(diagnosis=slices.table.participant_id.map(swapped), labels="shuffled")
-    )

@@ -17,6 +17,7 @@ from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.data.files.archives import READERS
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.errors import InputError
+from tbm_helpers.progress import progress
 
 LEAST_SHARE = 0.4  # of a region's volume in CerebrA: about half of it in an ordinary head, which is smaller
 
@@ -91,7 +92,8 @@ def gather_voxels(cohort: Cohort, voxel_mm: float = 4.0) -> Voxels:
         values[row] = summariser.blocks(volume)
         return summariser.regions(volume, jacobians)
 
-    means = Parallel(READERS, require="sharedmem")(delayed(summarise)(row) for row in range(len(values)))
+    rows = progress(range(len(values)), doing="Averaging", unit="maps")
+    means = Parallel(READERS, require="sharedmem")(delayed(summarise)(row) for row in rows)
     regions = pd.DataFrame(means, columns=summariser.region_names)
     return Voxels(values, summariser.grid, summariser.mask, regions, summariser.from_atlas, jacobians)
 

@@ -25,6 +25,11 @@ def parser() -> argparse.ArgumentParser:
         added.add_argument("--data", required=required, metavar="PATH", help="a folder, a zip, a table or oasis-vbm")
         added.add_argument("--labels", metavar="FILE", help="the diagnoses, unless the folder has participants.tsv")
 
+    def picture(added: argparse.ArgumentParser, what: str) -> None:
+        added.add_argument(
+            "--picture", type=_picture, metavar="FILE.png", help=f"{what}; default: in papermill_runs/checks"
+        )
+
     run = command("run", "Execute the notebooks on your data, or on a simulated cohort.")
     cohort(run, required=False)
     run.add_argument("--profile", choices=["smoke", "demo", "full", "paper"], help="default: demo, or full with --data")
@@ -34,9 +39,11 @@ def parser() -> argparse.ArgumentParser:
     check = command("check", "Report on a cohort and every bad file in it, before any training.")
     cohort(check)
     check.add_argument("--json", action="store_true", help="print the report as JSON")
-    check.add_argument(
-        "--picture", type=Path, metavar="FILE.png", help="the contact sheet; default: in papermill_runs/checks"
-    )
+    picture(check, "the contact sheet")
+
+    compare = command("compare", "List the settings in which runs differ, and their scores.", parameters=False)
+    compare.add_argument("runs", nargs="+", type=Path, metavar="RUN")
+    picture(compare, "the plot of the scores")
 
     simulate = command("simulate", "Write a simulated cohort.")
     simulate.add_argument("--out", required=True, metavar="DIR")
@@ -65,11 +72,17 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parser().parse_args(argv)
-    from tbm_helpers.run import commands
+def _picture(name: str) -> Path:
+    if not name.lower().endswith((".png", ".pdf")):
+        raise InputError(f"{name}: this is a picture. End its name in .png or .pdf.")
+    return Path(name)
 
+
+def main(argv: Sequence[str] | None = None) -> int:
     try:
+        arguments = parser().parse_args(argv)
+        from tbm_helpers.run import commands
+
         getattr(commands, arguments.command)(arguments)
     except InputError as error:
         return _fail(str(error), 2)

@@ -7,7 +7,7 @@ from typing import Any
 
 from tbm_helpers.errors import InputError
 from tbm_helpers.run.folder import project_folder
-from tbm_helpers.settings import PROFILES, Settings, resolve
+from tbm_helpers.settings import PROFILES, Settings
 from tbm_helpers.storage import atomic, digest, read_own_table, write_table
 
 
@@ -21,10 +21,14 @@ def _given(arguments: Namespace, *skip: str) -> dict[str, Any]:
     return given
 
 
+def _default_picture(*about: Any) -> Path:
+    return project_folder() / "papermill_runs" / "checks" / f"{digest(*about)}.png"
+
+
 def run(arguments: Namespace) -> None:
     from tbm_helpers.run.series import run_series
 
-    folder = run_series(_given(arguments), arguments.only).folder
+    folder = run_series(_given(arguments), arguments.only)
     from tbm_helpers.views.scores import headline  # only now, so that bad input is refused without loading it
 
     if (folder / "results.csv").exists() and len(table := headline(results := read_own_table(folder / "results.csv"))):
@@ -44,15 +48,13 @@ def check(arguments: Namespace) -> None:
     from tbm_helpers.learning.slices import plan_slices
     from tbm_helpers.views.plots.cohort import plot_contact_sheet
 
-    settings = resolve(_given(arguments))
-    if arguments.picture and arguments.picture.suffix.lower() not in (".png", ".pdf"):
-        raise InputError(f"{arguments.picture}: the contact sheet is a picture. End its name in .png or .pdf.")
+    settings = Settings(**_given(arguments))
     found = inspect_cohort(str(settings.data), settings.labels, settings.reading)
     extra = {}
     if not found.problems and found.kind != "t1":
         cohort = found.cohort()
-        sheet = arguments.picture or project_folder() / "papermill_runs" / "checks" / f"{digest(found.fingerprint)}.png"
-        extra = {"slices": plan_slices(cohort, "axial", settings).note, "contact_sheet": str(sheet)}
+        sheet = arguments.picture or _default_picture(found.fingerprint)
+        extra = {"slices": plan_slices(cohort, "axial", **settings.slicing).note, "contact_sheet": str(sheet)}
         with atomic(sheet) as partial:
             plot_contact_sheet(cohort).savefig(partial, dpi=110)
     lines = [found.report(), *(f"{name.replace('_', ' ').capitalize()}: {text}" for name, text in extra.items())]
@@ -63,7 +65,7 @@ def check(arguments: Namespace) -> None:
 def simulate(arguments: Namespace) -> None:
     from tbm_helpers.run.maps import simulate_maps
 
-    settings = resolve(_given(arguments))
+    settings = Settings(**_given(arguments))
     simulate_maps(settings, Path(arguments.out))
     print(f"Wrote {settings.subjects} simulated people to {arguments.out}")
 
@@ -73,17 +75,17 @@ def slices(arguments: Namespace) -> None:
     from tbm_helpers.learning.export import export_slices
     from tbm_helpers.learning.slices import plan_slices
 
-    settings = resolve(_given(arguments))
+    settings = Settings(**_given(arguments))
     cohort = load_cohort(str(settings.data), settings.labels, settings.reading)
-    recipe = plan_slices(cohort, arguments.view, settings)
-    index = export_slices(cohort, recipe, Path(arguments.out), settings)
+    recipe = plan_slices(cohort, arguments.view, **settings.slicing)
+    index = export_slices(cohort, recipe, Path(arguments.out), **settings.splitting)
     print(f"Wrote {len(index)} slices of {cohort.origin} and index.csv to {arguments.out}\n{recipe.note}")
     if len(cohort.excluded):
         print(f"{len(cohort.excluded)} scans or rows were left out; `tbm check` lists them.")
 
 
 def jacobian(arguments: Namespace) -> None:
-    settings, out = resolve(_given(arguments, "labels")), Path(arguments.out)
+    settings, out = Settings(**_given(arguments, "labels")), Path(arguments.out)
     if bool(arguments.scans) == bool(arguments.warp):
         raise InputError("Give either T1 scans, or --warp with one displacement field.")
     if arguments.warp:
@@ -109,11 +111,26 @@ def jacobian(arguments: Namespace) -> None:
 def predict(arguments: Namespace) -> None:
     from tbm_helpers.prediction import predict_scans, require_replaceable, summary
 
-    settings, out = resolve(_given(arguments, "out")), Path(arguments.out)
+    settings, out = Settings(**_given(arguments, "out")), Path(arguments.out)
     require_replaceable(out)
     table = predict_scans(arguments.run, arguments.scans, settings.reading, settings.jobs)
     write_table(out, table)
     print(f"{summary(table)}\nWrote {out}")
+
+
+def compare(arguments: Namespace) -> None:
+    from tbm_helpers.run.comparing import compare_runs
+    from tbm_helpers.views.plots.performance import plot_runs
+    from tbm_helpers.views.scores import side_by_side
+
+    settings, results = compare_runs(arguments.runs)
+    picture = arguments.picture or _default_picture([run.resolve() for run in arguments.runs])
+    with atomic(picture) as partial:
+        plot_runs(results).savefig(partial, dpi=110)
+    print(f"Settings that differ:\n\n{settings.to_string()}" if len(settings) else "No recorded setting differs.")
+    print(f"\nScores with 95% intervals, on {' and '.join(results.data.unique())}:\n")
+    print(side_by_side(results).to_string())
+    print(f"\nChoosing the best of these runs by its test score would overstate that score.\nWrote {picture}")
 
 
 def init(arguments: Namespace) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from tbm_helpers.errors import InputError, NotebookError
+from tbm_helpers.progress import Relay
 from tbm_helpers.storage import atomic
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -20,14 +21,12 @@ def execute(notebook: Path, target: Path, parameters: dict[str, Any], step: str)
     from nbclient.exceptions import DeadKernelError
 
     logging.getLogger("papermill").setLevel(logging.CRITICAL)  # it warns of each parameter that a cell doesn't list
-    started, bar = time.perf_counter(), sys.stderr.isatty()
-    if not bar:
-        print(f"{step} ...", flush=True)
+    started = time.perf_counter()
+    print(f"{step} ...", flush=True)
     with tempfile.TemporaryDirectory() as scratch, (target.parent / "kernel.log").open("ab") as log:
         # papermill reads braces in a path as a template, so it never sees the user's paths.
         source, draft = Path(scratch, "source.ipynb"), Path(scratch, "draft.ipynb")
         source.write_bytes(notebook.read_bytes())
-        progress = bar and {"desc": step, "leave": False}
         try:
             papermill.execute_notebook(
                 source,
@@ -36,12 +35,15 @@ def execute(notebook: Path, target: Path, parameters: dict[str, Any], step: str)
                 kernel_name="python3",
                 kernel_manager_class=_this_python(log),
                 cwd=notebook.parent,
-                progress_bar=progress,
+                progress_bar=False,
+                stdout_file=Relay(),
+                coalesce_streams=True,
             )
         except papermill.PapermillExecutionError as error:
             where = f"{notebook.name} stopped in cell [{error.exec_count}]"
-            if error.ename == InputError.__name__:
-                raise InputError(f"{error.evalue}\n({where})") from None
+            for kind in (InputError, NotebookError):
+                if error.ename == kind.__name__:
+                    raise kind(f"{error.evalue}\n({where})") from None
             raise NotebookError(f"{where}:\n\n{error.source}\n\n{error.ename}: {error.evalue}\nSee {target}") from None
         except DeadKernelError:
             cells = json.loads(draft.read_bytes())["cells"]

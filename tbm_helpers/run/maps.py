@@ -2,65 +2,53 @@
 
 from __future__ import annotations
 
+import hashlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
 
 from tbm_helpers import paper
-from tbm_helpers.errors import InputError
+from tbm_helpers.errors import InputError, resumable
 from tbm_helpers.reading import Reading
-from tbm_helpers.run.folder import Run, candidates, claim
+from tbm_helpers.run.folder import RunFolder, candidates, claim
 from tbm_helpers.settings import Settings
 from tbm_helpers.storage import read_json, write_json
+from tbm_helpers.store import Store
 
 if TYPE_CHECKING:
     from tbm_helpers.data.loading import Inspection
 
-# What is known of each input file, so that thirteen notebooks don't each read the whole cohort to check it.
-MEMO = Path("cache/files.json")
 
-
-def open_run(settings: Settings) -> tuple[Run, Inspection | None]:
+def open_folder(settings: Settings) -> tuple[RunFolder, Inspection | None]:
     """Check the user's data, and only then make or reopen the run's folder."""
     if Path(settings.weights).is_absolute() and not Path(settings.weights).is_dir():
         raise InputError(f"{settings.weights}: there is no such folder. Set weights to a folder, `hub` or `none`.")
     if settings.data is None:
         return claim(settings, {"fingerprint": None, "simulated": True}), None
-    memo = _recall(next(candidates(settings)))
-    found = _inspect(settings.data, settings.labels, settings.reading, memo)
+    found = _inspect(settings.data, settings.labels, settings.reading, next(candidates(settings)).store(settings))
     fingerprint = found.fingerprint
     if Path(settings.template).is_absolute():
         fingerprint += _hash_template(Path(settings.template))
-    run = claim(settings, {"fingerprint": fingerprint, "kind": found.kind, "hashes": found.hashes})
-    _remember(run, memo)
-    return run, found
+    return claim(settings, {"fingerprint": fingerprint, "kind": found.kind, "hashes": found.hashes}), found
 
 
-def open_maps(settings: Settings, run: Run, given: Inspection | None) -> Inspection:
+def open_maps(settings: Settings, run: RunFolder, given: Inspection | None) -> Inspection:
     """The maps that the run learns from, made in its `maps` folder unless they were given."""
     if given and given.kind != "t1":
         return given
-    folder = run.folder / "maps"
-    with FileLock(run.folder / ".maps.lock"):
+    folder, store = run.folder / "maps", run.store(settings)
+    with FileLock(run.folder / ".maps.lock"), resumable("Every finished map is kept."):
         if given:
+            from tbm_helpers.learning.training.devices import cluster
             from tbm_helpers.morphometry.registration.batch import make_maps
 
-            make_maps(
-                given.scans,
-                folder,
-                settings.template,
-                settings.seed,
-                settings.jobs,
-                orientation=settings.orientation,
-                notes=given.notes,
-            )
+            how = {"orientation": settings.orientation, "notes": given.notes, "store": store}
+            with cluster(settings):
+                make_maps(given.scans, folder, settings.template, settings.seed, settings.jobs, **how)  # type: ignore[arg-type]
         elif not (folder / "participants.tsv").exists():
             simulate_maps(settings, folder)
-    memo = _recall(run)
-    made = _inspect(folder, None, Reading(visits=settings.visits), memo)
-    _remember(run, memo)
-    return made
+    return _inspect(folder, None, Reading(visits=settings.visits), store)
 
 
 def simulate_maps(settings: Settings, folder: Path) -> None:
@@ -72,17 +60,19 @@ def simulate_maps(settings: Settings, folder: Path) -> None:
     simulate_cohort(folder, people, settings.seed, settings.voxel_mm, jobs=settings.jobs)
 
 
-def _inspect(data: str | Path, labels: str | None, reading: Reading, memo: dict[str, Any]) -> Inspection:
+def _inspect(data: str | Path, labels: str | None, reading: Reading, store: Store) -> Inspection:
+    """What is learnt of each file is stored, so that thirteen notebooks don't each read the whole cohort."""
     from tbm_helpers.data.loading import inspect_cohort
 
+    path = store.place("surveys", str(data)).with_suffix(".json")
+    memo: dict[str, Any] = read_json(path) if path.exists() else {}
     found = inspect_cohort(data, labels, reading, memo)
     found.require_sound()
+    write_json(path, memo)
     return found
 
 
 def _hash_template(path: Path) -> str:
-    import hashlib
-
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:16]
@@ -90,11 +80,3 @@ def _hash_template(path: Path) -> str:
         raise InputError(
             f"{path}: can't read this template ({error.strerror}). Name a file, `mni` or `study`."
         ) from error
-
-
-def _recall(run: Run) -> dict[str, Any]:
-    return read_json(run.folder / MEMO) if (run.folder / MEMO).exists() else {}
-
-
-def _remember(run: Run, memo: dict[str, Any]) -> None:
-    write_json(run.folder / MEMO, _recall(run) | memo)

@@ -10,16 +10,17 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from tbm_helpers.errors import InputError
-from tbm_helpers.learning.training.devices import choose_devices, cluster, count_gpus_apart, describe
+from tbm_helpers.learning.training.devices import choose_devices, count_gpus_apart, describe
 from tbm_helpers.run.execution import execute
-from tbm_helpers.run.folder import Run, project_folder
-from tbm_helpers.run.maps import open_maps, open_run
-from tbm_helpers.settings import resolve
+from tbm_helpers.run.folder import project_folder
+from tbm_helpers.run.maps import open_folder, open_maps
+from tbm_helpers.run.results import Results
+from tbm_helpers.settings import Machine, Settings
 from tbm_helpers.storage import atomic, code_digest, digest
 
 PACKAGE = Path(__file__).parents[1]
 PATTERN = "[0-9][0-9]_*.ipynb"
-REPORT = "12_report"
+REPORT = "report.html"
 
 
 def shipped_notebooks() -> list[Path]:
@@ -52,47 +53,54 @@ def copy_series(folder: Path) -> list[Path]:
     return list(copies)
 
 
-def run_series(given: Mapping[str, Any], only: str | None = None) -> Run:
-    """Execute the notebooks that this run has not finished yet."""
-    settings, notebooks = resolve(given), series(only)
+def run_series(given: Mapping[str, Any], only: str | None = None) -> Path:
+    """Execute the notebooks that this run has not finished yet, and return its folder."""
+    settings, notebooks = Settings(**given), series(only)
     gpus = count_gpus_apart() if settings.device == "gpu" else None
     if gpus is not None:
         choose_devices(settings, gpus)
-    run, inspection = open_run(settings)
-    print(f"Run: {run.folder}\nProfile: {settings.profile}; data: {settings.data or 'simulated'}", flush=True)
-    with _alone(run):
-        versions = {notebook: _version(notebook, settings.weights) for notebook in notebooks}
-        waiting = [notebook for notebook in notebooks if not _finished(run, notebook, versions[notebook])]
-        if waiting:
+    run, inspection = open_folder(settings)
+    results, typed = Results(run.folder), settings.model_dump(mode="json", include=set(given))
+    print(f"Run: {run.folder}\nStore, shared with other runs: {run.store(settings).folder}")
+    print(f"Profile: {settings.profile}; data: {settings.data or 'simulated'}", flush=True)
+    with _alone(run.folder):
+        if not all(_finished(notebook, results, typed) for notebook in notebooks):
             device = describe(choose_devices(settings, count_gpus_apart() if gpus is None else gpus))
             run.update(hardware=run.record["hardware"] | {"device": device})
-        print(f"Device: {run.record['hardware']['device']}", flush=True)
-        if waiting:
-            with cluster(settings):
-                open_maps(settings, run, inspection)
+            print(f"Device: {device}", flush=True)
+            open_maps(settings, run, inspection)
         for n, notebook in enumerate(notebooks, start=1):
             step = f"[{n}/{len(notebooks)}] {notebook.stem}"
-            if _finished(run, notebook, versions[notebook]):
+            if _finished(notebook, results, typed):
                 print(f"{step}: already done", flush=True)
-                continue
-            # The report gathers what the others wrote, so it is out of date once any of them runs.
-            kept = {name: done for name, done in run.record["notebooks"].items() if name not in (notebook.stem, REPORT)}
-            run.update(notebooks=kept, weights=settings.weights)
-            parameters = settings.model_dump(mode="json", exclude_unset=True) | {"out": str(run.folder)}
-            seconds = execute(notebook, run.folder / notebook.name, parameters, step)
-            done = {notebook.stem: {"version": versions[notebook], "seconds": round(seconds, 1)}}
-            run.update(notebooks=run.record["notebooks"] | done)
-    return run
+            else:
+                run_notebook(notebook, results, typed, step)
+    return run.folder
 
 
-def _version(notebook: Path, weights: str) -> str:
-    """What a notebook's results depend on besides the run's data and settings."""
+def run_notebook(notebook: Path, results: Results, typed: dict[str, Any], step: str) -> None:
+    """Execute one notebook into a folder of results, and note what it wrote there."""
+    version, before = _version(notebook, typed), results.read("outputs")
+    earlier = results.read("notebooks").get(notebook.stem, {}).get("wrote", {})
+    results.update("notebooks", {notebook.stem: {"wrote": earlier}})
+    results.withdraw([REPORT])  # it gathers what the others wrote
+    parameters = typed | {"command_line": typed | {"out": str(results.folder)}}
+    seconds = execute(notebook, results.folder / notebook.name, parameters, step)
+    records = results.read("notebooks")
+    theirs = {name for stem, record in records.items() if stem != notebook.stem for name in record["wrote"]}
+    outputs = {name: about for name, about in results.read("outputs").items() if name not in theirs}
+    wrote = {name: about["key"] for name, about in outputs.items() if about != before.get(name)}
+    results.withdraw(earlier.keys() - wrote)  # an edit has removed or renamed these
+    results.update("notebooks", {notebook.stem: {"version": version, "seconds": round(seconds, 1), "wrote": wrote}})
+
+
+def _version(notebook: Path, typed: dict[str, Any]) -> str:
+    """What a notebook's results depend on besides the run's cohort and the other notebooks' results."""
     cells = ["".join(cell["source"]) for cell in _cells(notebook)]
-    if not any("settings.weights" in cell for cell in cells):
-        return digest(code_digest(), cells)
-    kinds = ("*.h5", "*/*.safetensors") if Path(weights).is_absolute() else ()
-    stamps = sorted((str(path), path.stat().st_mtime_ns) for kind in kinds for path in Path(weights).glob(kind))
-    return digest(code_digest(), cells, weights, stamps)
+    settings = {name: value for name, value in typed.items() if name not in (*Machine.model_fields, "data", "labels")}
+    weights = Path(typed.get("weights", ""))
+    files = [path for kind in ("*.h5", "*/*.safetensors") for path in weights.glob(kind) if weights.is_absolute()]
+    return digest(code_digest(), cells, settings, sorted((str(path), path.stat().st_mtime_ns) for path in files))
 
 
 def _cells(notebook: Path) -> list[dict[str, Any]]:
@@ -104,18 +112,21 @@ def _cells(notebook: Path) -> list[dict[str, Any]]:
         ) from error
 
 
-def _finished(run: Run, notebook: Path, version: str) -> bool:
-    done = run.record["notebooks"].get(notebook.stem, {})
-    return done.get("version") == version and (run.folder / notebook.name).exists()
+def _finished(notebook: Path, results: Results, typed: dict[str, Any]) -> bool:
+    """Whether this version of the notebook has run to its end, and nothing that it wrote has been withdrawn since."""
+    done = results.read("notebooks").get(notebook.stem, {})
+    if done.get("version") != _version(notebook, typed) or not (results.folder / notebook.name).exists():
+        return False
+    return bool(done["wrote"].items() <= results.keys().items())
 
 
 @contextmanager
-def _alone(run: Run) -> Iterator[None]:
+def _alone(folder: Path) -> Iterator[None]:
     try:
-        lock = FileLock(run.folder / ".run.lock").acquire(timeout=0)
+        lock = FileLock(folder / ".run.lock").acquire(timeout=0)
     except Timeout:
         raise InputError(
-            f"{run.folder}: another `tbm run` is using it. Wait for that one, or choose another --out."
+            f"{folder}: another `tbm run` is using it. Wait for that one, or choose another --out."
         ) from None
     with lock:
         yield

@@ -1,12 +1,8 @@
 """Tables and sentences that set the two splits side by side."""
 
-import re
-from collections.abc import Sequence
-
 import pandas as pd
 
 from tbm_helpers import paper
-from tbm_helpers.learning.evaluation.comparison import Entry
 from tbm_helpers.learning.evaluation.metrics import in_words, pick
 
 
@@ -70,11 +66,11 @@ def _spread(rows: pd.DataFrame, index: list[str], column: str) -> pd.DataFrame:
     seen = rows.leaked_subjects.astype(str) + " of " + rows.test_subjects.astype(str)
     keys = [index[0], "split", "test subjects seen in training", *index[1:]]
     table = rows.assign(**{keys[2]: seen}).groupby([*keys, column], sort=False).text.first().unstack(sort=False)
-    return (
-        table.rename(columns=lambda name: name.replace("_", " ").replace("auc", "AUC").replace("f1", "F1"))
-        .rename_axis(columns=None)
-        .reset_index()
-    )
+    return table.rename(columns=_spelt).rename_axis(columns=None).reset_index()
+
+
+def _spelt(metric: str) -> str:
+    return metric.replace("_", " ").replace("auc", "AUC").replace("f1", "F1")
 
 
 def answer(results: pd.DataFrame, model: str) -> str:
@@ -82,48 +78,22 @@ def answer(results: pd.DataFrame, model: str) -> str:
     honest, leaky = pick(results, model), pick(results, model, "slice")
     people = pick(results, model, level="subject", metric="balanced_accuracy")
     chance = 1 / results.metric[results.metric.str.startswith("recall_")].nunique()
-    beats = "above" if people.ci_low > chance else "not surely above"
+    against = "lies above" if people.ci_low > chance else "lies below" if people.ci_high < chance else "includes"
     return (
-        f"**Split by subject, it labels {in_words(honest)} of slices rightly** ({honest.data}, {honest.test_subjects} "
-        f"test subjects). The largest class alone gives {pick(results, f'{model}_largest_class').value:.0%}. "
-        f"With one answer per person, balanced accuracy is {in_words(people)}, {beats} chance ({chance:.0%}).\n\n"
+        f"**Split by subject, slice-level accuracy is {in_words(honest)}** ({honest.data}, {honest.test_subjects} "
+        f"test subjects). The majority-class baseline is {pick(results, f'{model}_largest_class').value:.0%}. "
+        f"With one answer per person, balanced accuracy is {in_words(people)}; "
+        f"its interval {against} chance ({chance:.0%}).\n\n"
         f"Split by slice it scores {in_words(leaky)}, but {leaky.leaked_subjects} of those {leaky.test_subjects} test "
         f"subjects were seen in training. The paper reports {paper.MODELS[model].accuracy}.\n\n{honest.note}"
     )
 
 
-def ranked(entries: Sequence[Entry], results: pd.DataFrame) -> pd.DataFrame:
-    """The models by macro AUC, one answer per person, with what each cost to train."""
-    rows = []
-    for entry in entries:
-        found = {
-            name: pick(results, entry.name, level="subject", metric=name)
-            for name in ("auc", "balanced_accuracy", "brier")
-        }
-        rows.append(
-            {
-                "model": entry.name,
-                "rank": -found["auc"].value,
-                "macro AUC": with_interval(found["auc"]),
-                "balanced accuracy": with_interval(found["balanced_accuracy"]),
-                "Brier score": f"{found['brier'].value:.2f}",
-                "test subjects": found["auc"].test_subjects,
-                "training seconds": f"{entry.seconds:.1f}",
-                "network weights": f"{entry.parameters:,}" if entry.parameters else "",
-            }
-        )
-    return pd.DataFrame(rows).sort_values("rank", kind="stable").drop(columns="rank")
-
-
-def repeated_scores(means: pd.DataFrame) -> pd.DataFrame:
-    """`comparison.repeated`'s first table: the AUCs and the balanced accuracy, a column per model."""
-    mildest = means.metric[means.metric.str.startswith("recall_")].iloc[0].removeprefix("recall_")
-    names = {f"auc_{mildest}": f"AUC, {mildest} against the rest", "auc": "macro AUC"}
-    names |= {
-        name: f"AUC, {name[4:].replace('_vs_', ' against ')}" for name in means.metric if re.match("auc_.*_vs_", name)
-    }
-    names |= {"balanced_accuracy": "balanced accuracy", "brier": "Brier score"}
-    text = means.assign(text=[with_interval(row) for _, row in means.iterrows()]).pivot(
-        index="metric", columns="model", values="text"
-    )
-    return text.loc[list(names)].rename(names).rename_axis(index="score", columns=None).reset_index()
+def side_by_side(results: pd.DataFrame) -> pd.DataFrame:
+    """`tbm compare`: a column per run, with each model's main scores by subject, and the paper's measure by slice."""
+    per_person = results.eval("split == 'subject' and level == 'subject' and metric in ['balanced_accuracy', 'auc']")
+    papers = results.model.isin(list(paper.MODELS)) & results.eval("level == 'slice' and metric == 'accuracy'")
+    rows = results[(per_person | papers) & (results["labels"] == "true") & ~results.model.str.endswith("largest_class")]
+    rows = rows.assign(score=rows.metric.map(_spelt) + " per " + rows.level, text=rows.apply(with_interval, axis=1))
+    table = rows.pivot(index=["model", "split", "score"], columns="run", values="text")
+    return table.reindex(columns=results.run.unique()).rename_axis(columns=None).fillna("")

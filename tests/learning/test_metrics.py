@@ -1,16 +1,19 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
+from notebook_cells import run_cells
 from scipy import stats
 from sklearn import metrics as sk
 
-from tbm_helpers.learning.evaluation.claims import CANT_TELL, NOT_SUPPORTED, SUPPORTED, judge
 from tbm_helpers.learning.evaluation.held_out import by_person, tabulate
 from tbm_helpers.learning.evaluation.metrics import compare, pick, score
 from tbm_helpers.learning.linear.baselines import largest_class, linear
 from tbm_helpers.learning.splits import Split, make_splits
 
 GROUPS = np.array(["CN", "MCI", "AD"])
+SUPPORTED, NOT_SUPPORTED, INCONCLUSIVE = "supported", "not supported", "inconclusive"
 
 
 def answers(truth, values, model="m", each=1, unit="subject"):
@@ -116,8 +119,8 @@ def test_the_largest_class_scores_its_share():
     [
         ((0.4, 0.97, 0.97), 900, True, [SUPPORTED] * 4),
         ((0.7, 0.6, 0.8), 900, True, [NOT_SUPPORTED] * 4),
-        ((0.5, 0.9, 0.8), 6, True, [CANT_TELL] * 4),
-        ((0.4, 0.97, 0.97), 900, False, [SUPPORTED, CANT_TELL, SUPPORTED, CANT_TELL]),
+        ((0.5, 0.9, 0.8), 6, True, [INCONCLUSIVE] * 4),
+        ((0.4, 0.97, 0.97), 900, False, [SUPPORTED, INCONCLUSIVE, SUPPORTED, INCONCLUSIVE]),
     ],
 )
 def test_verdicts_follow_the_numbers(rates, n, temporal, expected):
@@ -126,5 +129,23 @@ def test_verdicts_follow_the_numbers(rates, n, temporal, expected):
         for k, rate in enumerate(rates, start=1)
         for unit in ("subject", "slice")
     )
-    verdicts = judge(predictions, score(predictions, 200), temporal).verdict
-    assert [verdict.split(":")[0] for verdict in verdicts] == expected
+    assert verdicts_of_notebook_08(predictions, temporal) == expected
+
+
+@pytest.mark.parametrize("sizes", [(135, 70, 30), (400, 5, 5)])
+def test_models_that_always_answer_cn_support_and_refute_nothing(sizes):
+    truth = np.repeat([0, 1, 2], sizes)
+    always = np.tile([0.8, 0.1, 0.1], (len(truth), 1))
+    predictions = pd.concat(answers(truth, always, f"model{k}") for k in (1, 2, 3))
+    assert verdicts_of_notebook_08(predictions, temporal=True) == [INCONCLUSIVE] * 4
+
+
+def verdicts_of_notebook_08(predictions, temporal):
+    variables = {
+        "pick": pick,
+        "results": score(predictions, 200),
+        "answers": dict(list(predictions.query("split == 'subject'").groupby("model"))),
+        "axial": SimpleNamespace(groups=GROUPS, recipe=SimpleNamespace(temporal=temporal)),
+        "resampling": {},
+    }
+    return [text.split(":")[0] for text in run_cells("08", "verdicts", "obstacles", **variables)["verdicts"].values()]

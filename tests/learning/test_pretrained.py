@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 from matplotlib.cbook import get_sample_data
+from notebook_cells import run_cells
 from PIL import Image, ImageOps
 
 from tbm_helpers.errors import InputError
@@ -11,8 +12,8 @@ from tbm_helpers.learning.slices import make_slices
 from tbm_helpers.learning.splits import make_splits
 from tbm_helpers.learning.training import pretrained
 from tbm_helpers.learning.training.backend import keras
-from tbm_helpers.learning.training.fitting import fit, tasks
-from tbm_helpers.settings import Settings
+from tbm_helpers.learning.training.fitting import fit_network
+from tbm_helpers.store import Store
 
 
 @pytest.fixture(scope="module")
@@ -36,11 +37,22 @@ def test_fine_tuning_from_a_folder_moves_only_the_last_layers(timm_weights, simu
     (backbone,), missing = pretrained.find_backbones(str(tmp_path))
     assert list(missing) == ["xception"]
     slices = make_slices(simulated, "medial")
-    (done,) = fit(tasks("tuned", backbone.fine_tuned, slices, make_splits(slices)), Settings(epochs=1), tmp_path)
+    fine_tunable = run_cells("10", "fine_tuning", keras=keras, layers=keras.layers)["fine_tunable"]
+    network = fine_tunable(backbone.extractor(slices), slices.groups)
+    (done,) = fit_network("tuned", network, slices, make_splits(slices), Store(tmp_path / "store"), epochs=1).fits
     tuned, original = done.classifier().network.layers[-4], pretrained.mobilenet(timm_weights, 97)
     for name, moves in (("Conv1", False), ("Conv_1_bn", False), ("Conv_1", True)):
         before, after = (network.get_layer(name).get_weights()[0] for network in (original, tuned))
         assert np.array_equal(before, after) != moves
+
+
+@pytest.mark.parametrize(("pixels", "black"), [("fixed", -1), ("png", 0)])
+def test_black_reaches_a_pretrained_network_as_minus_one_by_either_route(timm_weights, simulated, pixels, black):
+    extractor = pretrained.Backbone("mobilenet", timm_weights).extractor(
+        make_slices(simulated, "medial", pixels=pixels)
+    )
+    expected = pretrained.mobilenet(timm_weights, 97).predict_on_batch(-np.ones((1, 97, 97, 3))).mean(axis=(1, 2))
+    assert extractor.predict_on_batch(np.full((1, 67, 67, 1), float(black))) == pytest.approx(expected, abs=1e-4)
 
 
 def test_xception_takes_its_weights_from_a_folder(simulated, tmp_path):
@@ -48,7 +60,7 @@ def test_xception_takes_its_weights_from_a_folder(simulated, tmp_path):
     stand_in = keras.applications.Xception(include_top=False, weights=None)
     stand_in.save(tmp_path / pretrained.FILES["xception"])
     (backbone,), _ = pretrained.find_backbones(str(tmp_path))
-    body = backbone.fine_tuned((67, 67, 1), 3).get_layer("xception")
+    body = backbone.extractor(make_slices(simulated, "medial")).get_layer("xception")
     np.testing.assert_array_equal(body.get_weights()[0], stand_in.get_weights()[0])
 
 

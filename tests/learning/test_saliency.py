@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from nibabel.affines import apply_affine
+from notebook_cells import run_cells
 
 from tbm_helpers.learning.evaluation import saliency
 from tbm_helpers.learning.slices import make_slices, plan_slices
@@ -19,18 +20,16 @@ def looking_at(spot):
 
 
 @pytest.mark.parametrize("pixels", ["fixed", "png"])
-@pytest.mark.parametrize("method", saliency.METHODS)
+@pytest.mark.parametrize("method", ["grad_cam", "occlusion"])
 def test_a_network_that_looks_at_one_place_has_its_map_there(simulated, method, pixels):
     recipe, grid = replace(plan_slices(simulated), pixels=pixels), simulated.grid
     x, y = np.ix_(grid.positions_mm(0), grid.positions_mm(1))
     left_front = np.hypot(x + 30, y - 20) < 12
     network = looking_at(np.float32(replace(recipe, log_values=False).picture(left_front, 2) > 0.5))
     slices = make_slices(simulated, recipe)
-    tested = saliency.some_of_each_group(slices, np.arange(len(slices.table)), people=1)
-    usual = np.zeros_like(slices.pixels[:12])
-    found = saliency.group_maps(
-        saliency.METHODS[method], network, replace(tested, pixels=tested.pixels * 0 + 1), usual, simulated
-    )
+    tested = slices.take(slices.table.groupby("diagnosis").head(12).index)
+    explain, ones = run_cells("11", "evidence", method, keras=keras)[method], np.ones_like(tested.images())
+    found = saliency.group_maps(explain(network, ones, tested.targets, 0 * ones), tested, simulated)
     top = found["AD"][:, :, recipe.cuts[-1][1]]
     centre = np.average(np.argwhere(top > 0), axis=0, weights=top[top > 0])
     assert apply_affine(grid.affine, [*centre, 0])[:2] == pytest.approx([-30, 20], abs=7)

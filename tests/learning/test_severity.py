@@ -28,12 +28,12 @@ def views_of(x):
 def test_test_people_change_neither_the_choice_nor_each_other():
     table, x = cohort(45, 0.5, 0)
     (split,) = make_splits(table)
-    before, tried = cross_validate(views_of(x), table, [split])
+    before, chosen = cross_validate(views_of(x), table, [split])
     x[split.test[1:]] *= -3
     table.loc[split.test[1:], "diagnosis"] = "AD"
-    after, tried_after = cross_validate(views_of(x), table, [split])
+    after, chosen_after = cross_validate(views_of(x), table, [split])
     assert probabilities(after)[0] == pytest.approx(probabilities(before)[0], abs=1e-6)
-    assert tried_after.chosen.equals(tried.chosen)
+    assert chosen_after.equals(chosen)
 
 
 @pytest.mark.parametrize("groups", [("CN", "AD"), ("CN", "MCI", "AD")])

@@ -5,16 +5,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from nibabel.orientations import axcodes2ornt, ornt_transform
+from notebook_cells import run_cells
 from PIL import Image
+from sklearn.metrics import pairwise_distances_argmin
 
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.data.loading import load_cohort
 from tbm_helpers.errors import InputError
-from tbm_helpers.learning.evaluation.leakage import leak_by_spacing
 from tbm_helpers.learning.export import export_slices
 from tbm_helpers.learning.slices import make_slices, plan_slices, png_route
 from tbm_helpers.reading import Reading
-from tbm_helpers.settings import Slicing
 from tbm_helpers.views.plots.slices import plot_slices
 
 
@@ -54,13 +54,25 @@ def test_a_slab_that_misses_those_planes_is_spread_over_and_says_so(tmp_path):
     assert not recipe.temporal
 
 
+def test_a_spacing_that_is_asked_for_is_kept_on_a_slab_or_refused(tmp_path):
+    slab = marked_cohort(tmp_path, planes=15)
+    assert set(np.diff(make_slices(slab, spacing_mm=3, axial_slices=13).table.position_mm[:13])) == {3}
+    for impossible in ({"spacing_mm": 6}, {"first_mm": 0}):
+        with pytest.raises(InputError, match="don't fit"):
+            plan_slices(slab, **impossible)
+    with pytest.raises(InputError, match="slice_step doesn't apply"):
+        plan_slices(slab, slice_step=2)
+
+
 def test_adnis_grid_gets_the_papers_indices(tmp_path):
     class Adni:
         grid, kind, mask = Grid((220, 220, 220), np.eye(4), "adni"), "jacobian", np.ones((220, 220, 220), bool)
         stored_cut = staticmethod(lambda axis, index: (axis, index))
 
     assert plan_slices(Adni).cuts == tuple((2, index) for index in (48, 54, 60, 66, 72, 78, 84, 90, 96, 102, 108, 114))
-    assert len(plan_slices(Adni, slicing=Slicing(slice_step=5)).cuts) == 14
+    assert len(plan_slices(Adni, slice_step=5).cuts) == 14
+    with pytest.raises(InputError, match="spacing_mm doesn't apply"):
+        plan_slices(Adni, spacing_mm=2)
     assert plan_slices(Adni, "medial").cuts == ((0, 110), (1, 110), (2, 110))
 
 
@@ -84,12 +96,12 @@ def test_exported_pngs_keep_the_measurement_and_a_split_by_subject(tmp_path):
 
 
 def test_near_slices_give_their_owner_away_and_medial_ones_do_not(simulated):
-    leak = leak_by_spacing(simulated, plan_slices(simulated), plan_slices(simulated, "medial"))
-    assert leak.matched_own_person.iloc[0] > 0.8
-    assert leak.matched_own_person.iloc[-1] < 0.2
+    gauge = run_cells("08", "neighbour", pairwise_distances_argmin=pairwise_distances_argmin)["gauge"]
+    assert gauge(make_slices(simulated, spacing_mm=4))["matched_own_person"] > 0.8
+    assert gauge(make_slices(simulated, "medial"))["matched_own_person"] < 0.2
 
 
 def test_slices_that_only_graze_the_hippocampus_are_not_called_temporal(simulated):
-    grazing = plan_slices(simulated, "axial", Slicing(first_mm=-6, spacing_mm=4))
+    grazing = plan_slices(simulated, "axial", first_mm=-6, spacing_mm=4)
     assert simulated.atlas.mask("hippocampus")[:, :, grazing.cuts[0][1]].any()
     assert plan_slices(simulated).temporal and not grazing.temporal

@@ -1,13 +1,17 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from notebook_cells import run_cells
 
 from tbm_helpers.errors import InputError
 from tbm_helpers.learning.linear.baselines import largest_class
 from tbm_helpers.learning.slices import SliceSet, paper_rows
-from tbm_helpers.learning.splits import make_splits, shuffle_labels, site_splits, without_strangers
+from tbm_helpers.learning.splits import make_splits, site_splits
 
 
 def people(cn=54, mci=88, ad=28, seed=0):
@@ -72,14 +76,15 @@ def test_people_in_the_template_are_never_tested(unit):
 def test_strangers_are_in_no_part_of_the_slice_split():
     table = sliced(people())
     (by_subject,) = make_splits(table)
-    rest = without_strangers(SliceSet(None, table, None), by_subject)
+    model2 = SimpleNamespace(splits=lambda unit: [by_subject])
+    rest = run_cells("08", "familiar", axial=SliceSet(None, table, None), model2=model2)["familiar"]
     assert not who(table, by_subject.test) & who(table, np.r_[rest.train, rest.validation, rest.test])
     assert rest.leaked(table).mean() > 0.99
 
 
 def test_shuffling_moves_diagnoses_between_people_not_between_slices():
     table = sliced(people())
-    shuffled = shuffle_labels(SliceSet(None, table, None)).table
+    shuffled = run_cells("08", "shuffle", axial=SliceSet(None, table, None), replace=replace)["shuffled"].table
     assert (shuffled.groupby("participant_id").diagnosis.nunique() == 1).all()
     assert shuffled.diagnosis.value_counts().equals(table.diagnosis.value_counts())
     assert (shuffled.diagnosis == table.diagnosis).mean() < 0.55

@@ -1,85 +1,138 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+from notebook_cells import network_of
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
-from tbm_helpers.errors import InputError
+import tbm_helpers as tbm
+from tbm_helpers import InputError, Settings, Store, fit_network, keras, layer_table, make_slices, make_splits
 from tbm_helpers.learning.evaluation.held_out import probabilities
-from tbm_helpers.learning.slices import make_slices
-from tbm_helpers.learning.splits import make_splits
 from tbm_helpers.learning.training import epochs
-from tbm_helpers.learning.training.backend import keras
+from tbm_helpers.learning.training.architecture import architecture_key
 from tbm_helpers.learning.training.devices import choose_devices
-from tbm_helpers.learning.training.fitting import Task, fit
-from tbm_helpers.learning.training.networks import alexnet, layer_table, small_kernel_alexnet
-from tbm_helpers.settings import Settings
+from tbm_helpers.learning.training.trained import load_start
 
-SETTINGS = Settings(epochs=4, jobs=1, device="cpu", learning_rate=0.02, batch_size=16, precision="float32")
-
-
-def tiny(shape, classes):
-    layers = keras.layers
-    stack = [layers.Conv2D(4, 5, 5), layers.BatchNormalization(momentum=0.5), layers.Flatten(), layers.Dropout(0.5)]
-    return keras.Sequential([keras.Input(shape), *stack, layers.Dense(classes, activation="softmax")])
+layers = keras.layers
+PLAN = {"epochs": 4, "batch_size": 16, "precision": "float32"}
 
 
-@pytest.fixture(scope="module")
-def task(simulated):
-    slices = make_slices(simulated, "medial")
-    return Task("tiny", tiny, slices, make_splits(slices)[0])
+def tiny(slices, rate=0.5, seed=0, last=None, optimizer=None):
+    keras.utils.set_random_seed(seed)
+    stack = [layers.Conv2D(4, 5, 5), layers.BatchNormalization(momentum=0.5), layers.Flatten(), layers.Dropout(rate)]
+    network = keras.Sequential([keras.Input(slices.shape), *stack, *(last or [layers.Dense(3, activation="softmax")])])
+    network.compile(optimizer or keras.optimizers.Adam(0.02), "sparse_categorical_crossentropy", metrics=["accuracy"])
+    return network
 
 
 @pytest.fixture(scope="module")
-def fitted(task, tmp_path_factory):
-    return fit([task], SETTINGS, tmp_path_factory.mktemp("models"))[0]
+def slices(simulated):
+    return make_slices(simulated, "medial")
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    return Store(tmp_path_factory.mktemp("store"))
+
+
+@pytest.fixture(scope="module")
+def train(slices, store):
+    def call(network=None, slices=slices, splits=None, store=store, **changes):
+        return fit_network(
+            "tiny", network or tiny(slices), slices, splits or make_splits(slices), store, **PLAN | changes
+        )
+
+    return call
+
+
+@pytest.fixture(scope="module")
+def trained(train):
+    return train()
+
+
+def weights_of(trained):
+    return np.concatenate([each.ravel() for each in trained.fits[0].classifier().network.get_weights()])
+
+
+def of_shape(*shape):
+    return SimpleNamespace(shape=shape, groups=["CN", "MCI", "AD"])
 
 
 def test_alexnet_has_the_published_activation_sizes():
-    table = layer_table(alexnet((227, 227, 3), 3)).set_index("layer")
+    table = layer_table(network_of("05", of_shape(227, 227, 3))).set_index("layer")
     sides = {"conv1": 55, "pool1": 27, "conv2": 27, "pool2": 13, "conv5": 13, "pool5": 6}
-    assert table["Eq. 2 and 3"][list(sides)].tolist() == [f"{side} × {side}" for side in sides.values()]
+    assert [int(text.split()[0]) for text in table.output[list(sides)]] == list(sides.values())
     assert table.parameters[["conv1", "dense"]].tolist() == [11 * 11 * 3 * 96 + 96, 9216 * 4096 + 4096]
 
 
 @pytest.mark.parametrize("shape", [(67, 67, 1), (227, 227, 3)])
 def test_model_3_has_more_parameters_than_model_2(shape):
-    assert layer_table(small_kernel_alexnet(shape, 3)).parameters.sum() > alexnet(shape, 3).count_params()
+    assert network_of("07", of_shape(*shape)).count_params() > network_of("05", of_shape(*shape)).count_params()
 
 
-def test_a_reloaded_model_predicts_the_same_and_knows_who_it_saw(task, fitted):
-    classifier, table = fitted.classifier(), task.slices.table
-    assert classifier.predict(task.slices.pixels[task.split.test]) == pytest.approx(
-        probabilities(fitted.predict()), abs=1e-6
+def test_the_layer_table_of_a_sequential_network_has_every_layer(slices):
+    table = layer_table(network := tiny(slices))
+    assert (table.type[0], table.parameters.sum()) == ("Conv2D", network.count_params())
+
+
+def test_alexnet_finds_a_planted_effect_in_people_it_has_not_seen(tmp_path):
+    cohort = tbm.load_cohort(tbm.simulate_cohort(tmp_path / "maps", {"CN": 50, "AD": 50}, voxel_mm=4, effect=2))
+    slices = make_slices(cohort, "axial", first_mm=-30, axial_slices=4)
+    splits = make_splits(slices, "subject", test_fraction=0.3)
+    found = fit_network("alexnet", network_of("05", slices), slices, splits, Store(tmp_path), epochs=8)
+    auc = tbm.pick(tbm.score(found.predictions), "alexnet", level="subject", metric="auc")
+    assert auc.leaked_subjects == 0 and auc.value > 0.85 and auc.ci_low > 0.6
+
+
+def test_a_reloaded_model_predicts_the_same_and_knows_who_it_saw(slices, trained):
+    (fit,) = trained.fits
+    classifier, people = fit.classifier(), slices.table.participant_id
+    assert classifier.predict(slices.pixels[fit.split.test]) == pytest.approx(
+        probabilities(trained.predictions), abs=1e-6
     )
-    assert classifier.recipe == task.slices.recipe
-    assert set(classifier.trained_on) == set(table.participant_id) - set(table.participant_id[task.split.test])
+    assert classifier.recipe == slices.recipe
+    assert set(classifier.trained_on) == set(people) - set(people[fit.split.test])
 
 
-def test_the_epoch_that_is_best_on_validation_is_kept(task, fitted):
-    classifier, rows, history = fitted.classifier(), task.split.validation, fitted.history
-    truth = [classifier.classes.index(name) for name in task.slices.table.diagnosis[rows]]
-    answers = classifier.predict(task.slices.pixels[rows])
-    best = history[history.validation_merit == history.validation_merit.max()].iloc[-1]
-    merit = np.mean([metric(truth, answers.argmax(axis=1)) for metric in (accuracy_score, balanced_accuracy_score)])
-    assert merit == pytest.approx(best.validation_merit)
-    assert -np.log(answers[np.arange(len(rows)), truth].clip(1e-7)).mean() == pytest.approx(
-        best.validation_loss, rel=1e-3
-    )
+def test_the_epoch_that_is_best_on_validation_is_kept(slices, trained):
+    (fit,) = trained.fits
+    truth, history = slices.targets[fit.split.validation], fit.history
+    answers = fit.classifier().predict(slices.pixels[fit.split.validation])
+    best = history[history.validation_score == history.validation_score.max()].iloc[-1]
+    score = np.mean([metric(truth, answers.argmax(axis=1)) for metric in (accuracy_score, balanced_accuracy_score)])
+    assert score == pytest.approx(best.validation_score)
+    loss = -np.log(answers[np.arange(len(truth)), truth].clip(1e-7)).mean()
+    assert loss == pytest.approx(best.validation_loss, rel=1e-3)
 
 
-def test_test_slices_do_not_touch_the_weights(task, fitted, tmp_path):
-    pixels = task.slices.pixels.copy()
-    pixels[task.split.test] = 1
-    (other,) = fit([replace(task, slices=replace(task.slices, pixels=pixels))], SETTINGS, tmp_path)
-    for ours, theirs in zip(
-        fitted.classifier().network.get_weights(), other.classifier().network.get_weights(), strict=True
-    ):
-        np.testing.assert_array_equal(ours, theirs)
+def test_test_slices_do_not_touch_the_weights(slices, train, trained):
+    pixels = slices.pixels.copy()
+    pixels[trained.fits[0].split.test] = 1
+    other = train(slices=replace(slices, pixels=pixels))
+    assert other.fits[0].folder != trained.fits[0].folder
+    np.testing.assert_array_equal(weights_of(other), weights_of(trained))
 
 
-def test_a_fit_stopped_by_a_full_disk_resumes_to_the_unbroken_result(task, fitted, tmp_path, monkeypatch):
+def test_the_worker_trains_the_network_as_it_stands_in_the_kernel(slices, train):
+    network = tiny(slices, optimizer=keras.optimizers.SGD(0.0))
+    network.layers[3].rate = 0.1
+    network.layers[0].kernel.assign(np.full(network.layers[0].kernel.shape, 0.25))
+    saved = train(network, epochs=1).fits[0].classifier().network
+    assert saved.layers[3].rate == 0.1
+    assert np.all(saved.layers[0].kernel.numpy() == 0.25)  # so it had these weights, and an optimiser that stands still
+
+
+def test_a_step_is_the_one_that_plain_keras_takes(slices, train):
+    network = tiny(slices, rate=0, optimizer=keras.optimizers.SGD(0.1))
+    ours = train(network, epochs=1, batch_size=1000, cosine_decay=False)
+    rows = ours.fits[0].split.train
+    network.fit(slices.images(rows), slices.targets[rows], batch_size=1000, verbose=0)
+    assert weights_of(ours) == pytest.approx(np.concatenate([w.ravel() for w in network.get_weights()]), abs=1e-5)
+
+
+def test_a_fit_stopped_by_a_full_disk_resumes_to_the_unbroken_result(slices, trained, tmp_path, monkeypatch):
     savez, saves = np.savez, []
 
     def fill_up(path, **arrays):
@@ -89,34 +142,75 @@ def test_a_fit_stopped_by_a_full_disk_resumes_to_the_unbroken_result(task, fitte
             raise OSError(28, "No space left on device")
         savez(path, **arrays)
 
+    def fit(checkpoint, python_seed):
+        keras.utils.set_random_seed(python_seed)  # as another thread of a Dask worker might
+        network, split = load_start(trained.start), trained.fits[0].split
+        parts = [(slices.pixels[rows], slices.targets[rows]) for rows in (split.train, split.validation)]
+        history = epochs.train(network, *parts, epochs.Training(**PLAN), tmp_path / checkpoint)
+        return history.drop(columns="seconds"), network.get_weights()
+
+    unbroken = fit("unbroken.npz", 1)
     monkeypatch.setattr(epochs.np, "savez", fill_up)
     with pytest.raises(OSError, match="No space"):
-        fit([task], SETTINGS, tmp_path)
-    (resumed,) = fit([task], SETTINGS, tmp_path)
+        fit("broken.npz", 2)
+    resumed = fit("broken.npz", 3)
     assert saves == [1, 2, 3, 3]
-    pd.testing.assert_frame_equal(resumed.predict(), fitted.predict(), check_exact=True)
+    pd.testing.assert_frame_equal(resumed[0], unbroken[0], check_exact=True)
+    assert all(map(np.array_equal, resumed[1], unbroken[1]))
 
 
-def test_a_fit_is_reused_until_its_data_network_split_or_settings_change(task, fitted, monkeypatch):
-    trained = []
-    monkeypatch.setattr("tbm_helpers.learning.training.fitting._fit_one", lambda *arguments: trained.append(arguments))
-    folder = fitted.folder.parent
-    fit([task], SETTINGS, folder)
-    assert not trained
-
-    def edited(shape, classes):
-        network = tiny(shape, classes)
-        network.layers[3].rate = 0.1
-        return network
-
+def test_a_fit_is_reused_until_its_pixels_network_split_or_settings_change(slices, train, trained):
+    written = (trained.fits[0].folder / "history.csv").stat().st_mtime_ns
+    assert (train().fits[0].folder / "history.csv").stat().st_mtime_ns == written  # Keras has numbered its layers anew
     changed = [
-        replace(task, slices=replace(task.slices, pixels=task.slices.pixels * 2)),
-        replace(task, network=edited),
-        replace(task, split=make_splits(task.slices, seed=1)[0]),
+        train(slices=replace(slices, pixels=slices.pixels * 2)),
+        train(tiny(slices, rate=0.1)),
+        train(tiny(slices, seed=1)),
+        train(tiny(slices, optimizer=keras.optimizers.Adam(0.01))),
+        train(splits=make_splits(slices, seed=1)),
+        train(epochs=1),
+        train(training_seed=1),
     ]
-    fit(changed, SETTINGS, folder)
-    fit([task], SETTINGS.model_copy(update={"epochs": 5}), folder)
-    assert len(trained) == 4
+    assert len({weights_of(each).tobytes() for each in [trained, *changed]}) == 8
+
+
+def test_networks_that_differ_only_in_their_wiring_have_different_keys():
+    def wired(first):
+        inputs = keras.Input((4,))
+        both = [layers.Dense(4)(inputs), layers.Dense(4)(inputs)]
+        return keras.Model(inputs, layers.Concatenate()([layers.Add()(both), both[first]]))
+
+    assert architecture_key(wired(0)) == architecture_key(wired(0)) != architecture_key(wired(1))
+
+
+def test_mixed_precision_leaves_the_probabilities_in_float32(slices, trained):
+    network = load_start(trained.start, "mixed_bfloat16")
+    assert network.layers[0].compute_dtype == "bfloat16"
+    assert network.predict_on_batch(slices.images([0])).dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda s: {"seed": 1}, "Did you mean 'training_seed'"),
+        (lambda s: {"epochs": 0}, "epochs can't be 0"),
+        (lambda s: {"network": keras.Sequential([keras.Input(s.shape), layers.Flatten()])}, "compile"),
+        (lambda s: {"network": tiny(s, last=[layers.Dense(2, "softmax")])}, "in 3 groups"),
+        (lambda s: {"network": tiny(s, last=[layers.Dense(3)])}, "softmax"),
+        (lambda s: {"network": tiny(s, last=[layers.Dense(3), layers.Lambda(lambda x: x * 2)])}, "holds Python code"),
+        (lambda s: {"splits": make_splits(s.take(s.table.axis == "axial"))}, "doesn't divide these rows"),
+        (lambda s: {"splits": [replace(make_splits(s, "slice")[0], unit="subject")]}, "a person in two parts"),
+        (
+            lambda s: {
+                "network": tiny(s, optimizer=keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(1.0, 9)))
+            },
+            "cosine_decay=False",
+        ),
+    ],
+)
+def test_what_cannot_be_trained_as_asked_is_refused(slices, train, mistake, message):
+    with pytest.raises(InputError, match=message):
+        train(**mistake(slices))
 
 
 def test_each_gpu_gets_one_worker_and_insisting_on_a_missing_one_stops():

@@ -19,8 +19,8 @@ from tbm_helpers.morphometry.statistics import inference
 from tbm_helpers.morphometry.statistics.clusters import cluster_table, planted_effect, recovery_table, save_maps
 from tbm_helpers.morphometry.statistics.design import make_design
 from tbm_helpers.morphometry.statistics.inference import Difference, compare_regions, compare_voxels
-from tbm_helpers.views.plots import anatomy
-from tbm_helpers.views.plots.statistics import plot_differences, plot_region_effects, plot_regions
+from tbm_helpers.views.plots.anatomy import brain_rows
+from tbm_helpers.views.plots.statistics import plot_region_effects
 
 
 def table(diagnoses, **columns):
@@ -170,23 +170,9 @@ def test_saved_maps_lie_on_the_cohorts_grid_and_say_simulated(planted, tmp_path)
 
 
 def test_every_figure_of_a_simulated_cohort_says_so(planted):
-    cohort, voxels, design, found = planted
-    for figure in (
-        plot_differences(cohort, voxels, [found]),
-        plot_region_effects(cohort, compare_regions(voxels, design, 20)),
-        plot_regions(cohort, voxels, design, ["hippocampus"]),
-        anatomy.plot_group_means(cohort, voxels),
-        anatomy.plot_one_map(cohort, 0),
-    ):
-        assert "simulated" in figure.get_supxlabel()
-
-
-def test_a_persons_map_is_drawn_below_their_own_scan_when_it_was_kept(tmp_path):
-    cohort = load_cohort(simulate_cohort(tmp_path, 15, voxel_mm=8))
-    (tmp_path / "derived").mkdir()
-    nib.save(cohort.grid.image(np.full(cohort.grid.shape, 7.0)), tmp_path / "derived/sim-002_warped.nii.gz")
-    assert anatomy.plot_one_map(cohort, 1).axes[0].images[0].get_array().max() == 7
-    assert anatomy.plot_one_map(cohort, 0).axes[0].get_ylabel() == "template"
+    cohort, voxels, design, _ = planted
+    effects = plot_region_effects(cohort, compare_regions(voxels, design, 20))
+    assert all("simulated" in figure.get_supxlabel() for figure in (effects, brain_rows(cohort.origin, 2, "")[0]))
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,10 @@
+import shutil
 import subprocess
 import sys
 
 import pytest
+
+from tbm_helpers.run.series import copy_series
 
 
 @pytest.fixture(scope="session")
@@ -19,5 +22,14 @@ def smoke(tbm, tmp_path_factory):
     project = tmp_path_factory.mktemp("a {project} [1]")
     finished = tbm("run", "--profile", "smoke", cwd=project)
     assert finished.returncode == 0, finished.stderr
-    (folder,) = (project / "papermill_runs").iterdir()
+    (folder,) = project.glob("papermill_runs/smoke-*")
     return folder, finished.stdout
+
+
+@pytest.fixture
+def project(smoke, tmp_path):
+    """A project with its own notebooks, in which the smoke run has been made: the project's folder and the run's."""
+    shutil.copytree(smoke[0].parent, tmp_path / "papermill_runs")
+    copy_series(tmp_path)
+    yield tmp_path, tmp_path / "papermill_runs" / smoke[0].name
+    shutil.rmtree(tmp_path / "papermill_runs")  # pytest would keep half a gigabyte a test

@@ -6,11 +6,8 @@ import time
 import pandas as pd
 import pytest
 
-from tbm_helpers.learning.slices import make_slices
-from tbm_helpers.learning.splits import make_splits
+from tbm_helpers import Settings, Store, fit_network, keras, make_slices, make_splits
 from tbm_helpers.learning.training.devices import cluster
-from tbm_helpers.learning.training.fitting import fit, held_out_predictions, tasks
-from tbm_helpers.settings import Settings
 
 distributed = pytest.importorskip("distributed")
 
@@ -38,21 +35,18 @@ def kill_a_busy_worker(client, ready):
     return killed
 
 
-def test_folds_on_a_cluster_survive_a_killed_worker(two_workers, simulated, tmp_path):
-    def dense(shape, classes):
-        from tbm_helpers.learning.training.backend import keras
-
-        return keras.Sequential([keras.Input(shape), keras.layers.Flatten(), keras.layers.Dense(classes, "softmax")])
-
-    slices = make_slices(simulated, "medial")
-    todo = tasks("dense", dense, slices, make_splits(slices, folds=3))
-    settings = Settings(epochs=20, device="cpu", dask_address=two_workers.scheduler.address)
-    killed = kill_a_busy_worker(two_workers, lambda: list(tmp_path.glob("far/*/checkpoint.npz")))
-    with cluster(settings):
-        far = fit(todo, settings, tmp_path / "far")
-    near = fit(todo, Settings(epochs=20, device="cpu", jobs=1), tmp_path / "near")
+def test_folds_on_a_cluster_survive_a_killed_worker_and_match_those_at_home(two_workers, simulated, tmp_path):
+    slices, layers = make_slices(simulated, "medial"), keras.layers
+    network = keras.Sequential(
+        [keras.Input(slices.shape), layers.Flatten(), layers.Dropout(0.5), layers.Dense(3, "softmax")]
+    )
+    network.compile("adam", "sparse_categorical_crossentropy")
+    work = ("dense", network, slices, make_splits(slices, folds=3))
+    killed = kill_a_busy_worker(two_workers, lambda: list(tmp_path.glob("far/fits/[!.]*.npz")))
+    far = fit_network(*work, Store(tmp_path / "far"), Settings(dask_address=two_workers.scheduler.address), epochs=20)
+    near = fit_network(*work, Store(tmp_path / "near"), Settings(jobs=1), epochs=20)
     assert killed
-    pd.testing.assert_frame_equal(held_out_predictions(far), held_out_predictions(near), atol=1e-4)
+    pd.testing.assert_frame_equal(far.predictions, near.predictions, atol=1e-4)
 
 
 def test_registrations_on_a_cluster_survive_a_killed_worker(two_workers, tmp_path):

@@ -7,8 +7,8 @@ import pytest
 
 from tbm_helpers.errors import InputError
 from tbm_helpers.run.cli import main
-from tbm_helpers.run.study import open_study
-from tbm_helpers.settings import resolve
+from tbm_helpers.run.opening import open_run
+from tbm_helpers.settings import Settings
 from tbm_helpers.storage import read_own_table, write_table
 
 
@@ -45,8 +45,8 @@ def test_a_mistake_exits_with_2_before_anything_is_written(arguments, message, t
 
 
 def test_false_as_text_is_false_and_data_chooses_the_full_profile():
-    assert resolve({"class_weights": "false"}).class_weights is False
-    assert (resolve({}).profile, resolve({"data": "maps"}).profile) == ("demo", "full")
+    assert Settings(class_weights="false").class_weights is False
+    assert (Settings().profile, Settings(data="maps").profile) == ("demo", "full")
 
 
 def test_a_simulated_folder_can_be_checked_and_sliced(maps, tmp_path, capsys):
@@ -59,20 +59,20 @@ def test_a_simulated_folder_can_be_checked_and_sliced(maps, tmp_path, capsys):
 
 
 def test_changed_data_get_a_new_folder_and_never_an_old_one(maps):
-    first = open_study(data="maps").run.folder
-    assert open_study(data="maps").run.folder == first
+    first = open_run(data="maps").home.folder
+    assert open_run(data="maps").home.folder == first
     one, two = sorted(maps.glob("*.nii.gz"))[:2]
     swapped = one.read_bytes(), two.read_bytes()
     one.write_bytes(swapped[1])
     two.write_bytes(swapped[0])
-    assert open_study(data="maps").run.folder != first
+    assert open_run(data="maps").home.folder != first
     with pytest.raises(InputError, match="other data"):
-        open_study(data="maps", out=first)
+        open_run(data="maps", out=first)
 
 
 def test_a_folder_of_other_files_is_not_taken_for_a_run(maps):
     with pytest.raises(InputError, match="not a run's"):
-        open_study(out=maps)
+        open_run(out=maps)
 
 
 def test_text_stays_text_in_a_spreadsheet_and_reads_back(tmp_path):
@@ -82,26 +82,10 @@ def test_text_stays_text_in_a_spreadsheet_and_reads_back(tmp_path):
     pd.testing.assert_frame_equal(read_own_table(tmp_path / "t.csv"), table)
 
 
-@pytest.mark.parametrize(("module", "heavy"), [("cli", "numpy"), ("study", "tensorflow"), ("study", "picsl_greedy")])
+@pytest.mark.parametrize(
+    ("module", "heavy"), [("run.cli", "numpy"), ("run.opening", "tensorflow"), ("run.opening", "picsl_greedy")]
+)
 def test_heavy_libraries_load_only_when_used(module, heavy):
     subprocess.run(
         [sys.executable, "-c", f"import sys, tbm_helpers.{module}; assert {heavy!r} not in sys.modules"], check=True
     )
-
-
-def test_the_report_follows_any_notebook_that_ran_and_weights_rerun_only_their_own(monkeypatch, tmp_path):
-    ran = []
-
-    def execute(notebook, target, parameters, step):
-        target.touch()
-        ran.append(notebook.name[:2])
-        return 0
-
-    monkeypatch.setattr("tbm_helpers.run.series.execute", execute)
-    monkeypatch.setattr("tbm_helpers.run.series.count_gpus_apart", lambda: 0)
-    command = ["run", "--out", "run", "-p", "subjects", "15", "-p", "voxel_mm", "6"]
-    assert main(command) == 0
-    ran.clear()
-    assert main([*command, "-p", "weights", "hub", "--only", "09,10,11"]) == 0
-    assert main([*command, "-p", "weights", "hub"]) == 0
-    assert ran == ["10", "12"]

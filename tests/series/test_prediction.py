@@ -17,17 +17,17 @@ from tbm_helpers.morphometry.simulation.cohorts import simulate_cohort, simulate
 from tbm_helpers.prediction import predict_scans
 from tbm_helpers.reading import Reading
 from tbm_helpers.run.cli import main
-from tbm_helpers.run.study import open_study
+from tbm_helpers.run.opening import open_run
 from tbm_helpers.storage import read_json, write_json
 
 
 def trained(out, **parameters):
     """A run with only its recommended model."""
-    study = open_study(out=out, **parameters)
-    voxels, folder = study.voxels(), modalities.registration_of(study.cohort)
-    measures = modalities.modality_features(study.cohort, folder) if folder else {"tbm": voxels.values}
+    run = open_run(out=out, **parameters)
+    voxels, folder = run.voxels(), modalities.registration_of(run.cohort)
+    measures = modalities.modality_features(run.cohort, folder) if folder else {"tbm": voxels.values}
     views = make_views(measures, voxels.mask, voxels.grid.voxel_mm)
-    RecommendedModel.fit(study.cohort, voxels, views, 0, "").save(study.path("models/recommended"), study.cohort)
+    RecommendedModel.fit(run.cohort, voxels, views, 0, "").save(run.path("models/recommended"), run.cohort)
     return out
 
 

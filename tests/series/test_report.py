@@ -30,7 +30,7 @@ def test_every_figure_is_saved_as_png_and_pdf(smoke):
 def test_a_users_text_stays_text(simulated, tmp_path):
     text = "<script>alert(1)</script>{{ 7 * 7 }}"
     cohort = replace(simulated, notes=(text,))
-    missing = write_report(tmp_path / "r.html", cohort, text, {"t": pd.DataFrame({text: [text]})}, text, [tmp_path])
+    missing = write_report(tmp_path / "r.html", cohort, text, {"t": pd.DataFrame({text: [text]})}, text, [])
     page = (tmp_path / "r.html").read_text()
     assert "<script" not in page and page.count("&lt;script&gt;alert(1)&lt;/script&gt;{{ 7 * 7 }}") == 5
     assert "08" in missing

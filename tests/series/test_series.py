@@ -1,5 +1,7 @@
+import ast
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -7,11 +9,9 @@ import time
 
 import pandas as pd
 import pytest
+from notebook_cells import NOTEBOOKS
 
-from tbm_helpers.run.series import shipped_notebooks
 from tbm_helpers.storage import read_own_table
-
-NOTEBOOKS = {path.name[:2]: path for path in shipped_notebooks()}
 
 
 def outputs(path):
@@ -51,8 +51,8 @@ def test_results_hold_both_splits_and_say_who_leaked(smoke):
 
 
 def test_no_model_is_trained_twice(smoke):
-    names = [path.name.split("-fold")[0] for path in (smoke[0] / "models").glob("model[13]-*")]
-    assert sorted(names) == ["model1-slice", "model1-subject", "model3-slice", "model3-subject"]
+    names = [path.name.split("-fold")[0] for path in (smoke[0] / "models").glob("*-fold*")]
+    assert len(names) == len([path for path in smoke[0].parent.glob(".tbm_store/fits/*") if path.is_dir()]) == 11
 
 
 def test_a_rerun_does_nothing_and_other_settings_never_overwrite(tbm, smoke):
@@ -72,17 +72,40 @@ def test_plain_papermill_with_the_same_seed_gives_the_same_results(smoke, tmp_pa
     pd.testing.assert_frame_equal(model1(lab), model1(smoke[0]), check_exact=True)
 
 
-def test_plain_papermill_rejects_a_misspelt_parameter(tmp_path):
-    command = [sys.executable, "-m", "papermill", NOTEBOOKS["00"], "out.ipynb", "-p", "epoch", "3"]
-    failed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert failed.returncode
-    assert "Did you mean 'epochs'?" in failed.stderr
+@pytest.mark.parametrize("number", NOTEBOOKS)
+def test_every_parameter_is_passed_on_and_none_is_reused_as_a_variable(number):
+    cells = [cell for cell in json.loads(NOTEBOOKS[number].read_bytes())["cells"] if cell["cell_type"] == "code"]
+    first, *rest = (ast.parse("".join(cell["source"])) for cell in cells)
+    assert cells[0]["metadata"]["tags"] == ["parameters"]
+    nodes = [
+        node for tree in rest for line in tree.body if not isinstance(line, ast.FunctionDef) for node in ast.walk(line)
+    ]
+    (opening,) = (node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("open_run"))
+    parameters = {line.targets[0].id for line in first.body}
+    assert {each.arg for each in opening.keywords if each.arg == each.value.id} | {opening.args[0].id} == parameters
+    assert not parameters & {
+        node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    }
+
+
+@pytest.mark.parametrize("number", ["03", "04", "09"])
+def test_the_steps_done_by_hand_agree_with_the_helpers(smoke, number):
+    prose = "".join(
+        "".join(each.get("data", {}).get("text/markdown", "")) for each in outputs(smoke[0] / NOTEBOOKS[number].name)
+    )
+    (difference,) = re.findall(r"\de[-+]\d\d", prose)
+    assert float(difference) < 1e-5
+
+
+def test_only_what_was_typed_is_injected(smoke):
+    injected = json.loads((smoke[0] / NOTEBOOKS["05"].name).read_bytes())["metadata"]["papermill"]["parameters"]
+    assert injected == {"profile": "smoke", "command_line": {"profile": "smoke", "out": str(smoke[0])}}
 
 
 def test_a_run_keeps_others_out_and_finishes_the_same_after_a_kill(tbm, smoke, tmp_path):
     arguments = ["run", "--profile", "smoke", "--only", "05", "--out", "run"]
     first = subprocess.Popen([sys.executable, "-m", "tbm_helpers", *arguments], cwd=tmp_path, start_new_session=True)
-    while not list(tmp_path.glob("run/models/*/.lock")):
+    while not list(tmp_path.glob(".tbm_store/fits/*.lock")):
         assert first.poll() is None
         time.sleep(0.05)
     os.killpg(first.pid, signal.SIGSTOP)

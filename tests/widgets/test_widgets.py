@@ -275,13 +275,13 @@ def test_no_setting_of_the_sliders_folds_the_plane(playground, data):
 def test_the_network_view_shows_the_runs_own_pixels_and_partitions(simulated, paper_sizes):
     settings = Settings(seed=3, folds=2, image_size=80, paper_sizes=paper_sizes)
     view = network_view(simulated, settings)
-    slices = make_slices(simulated, plan_slices(simulated, "axial", settings))
+    slices = make_slices(simulated, plan_slices(simulated, "axial", **settings.slicing))
     assert np.array_equal(view.pictures()[0], slices.pixels[slices.table.row == view.person.value])
     if paper_sizes:
         slices = slices.take(paper_rows(slices.table, "axial", 3))
     for shown, split in (
-        (view.by_slice, make_splits(slices, "slice", settings)[0]),
-        (view.by_person[1], make_splits(slices, "subject", settings)[1]),
+        (view.by_slice, make_splits(slices, "slice", **settings.splitting)[0]),
+        (view.by_person[1], make_splits(slices, "subject", **settings.splitting)[1]),
     ):
         assert list(shown[slices.table.row.unique()].ravel()) == list(split.label(slices.table).partition)
     assert (view.by_slice == "not used").all(axis=1).sum() == (30 - 28 if paper_sizes else 0)

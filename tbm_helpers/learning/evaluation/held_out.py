@@ -6,14 +6,11 @@ import numpy as np
 import pandas as pd
 
 from tbm_helpers.data.cohort import GROUPS
+from tbm_helpers.learning.slices import groups_in
 from tbm_helpers.learning.splits import Split
 
 # What tells one set of predictions from another.
 KEYS = ["model", "split", "labels"]
-
-
-def classes_of(table: pd.DataFrame) -> list[str]:
-    return [group for group in GROUPS if group in set(table.diagnosis)]
 
 
 def class_numbers(table: pd.DataFrame, classes: Sequence[str]) -> np.ndarray:
@@ -29,7 +26,7 @@ def probabilities(predictions: pd.DataFrame) -> np.ndarray:
 
 
 def tabulate(model: str, table: pd.DataFrame, split: Split, values: np.ndarray) -> pd.DataFrame:
-    """Predictions for `split.test`; `values` has a column per class of `classes_of(table)`."""
+    """Predictions for `split.test`; `values` has a column per class of `groups_in(table)`."""
     tested = table.iloc[split.test]
     return pd.DataFrame(
         {
@@ -43,7 +40,7 @@ def tabulate(model: str, table: pd.DataFrame, split: Split, values: np.ndarray) 
             "diagnosis": tested.diagnosis,
             "leaked": split.leaked(table),
         }
-        | {f"p_{group}": values[:, n] for n, group in enumerate(classes_of(table))}
+        | {f"p_{group}": values[:, n] for n, group in enumerate(groups_in(table))}
     ).reset_index(drop=True)
 
 

@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from tbm_helpers.errors import InputError
 from tbm_helpers.learning.evaluation.held_out import KEYS, by_person, class_numbers, predicted_classes, probabilities
 
 COLUMNS = [*KEYS, "level", "metric", "value", "ci_low", "ci_high", "test_subjects", "leaked_subjects", "folds"]
@@ -51,7 +52,7 @@ def pick(results: pd.DataFrame, model: str, split: str = "subject", **where: str
     wanted = {"model": model, "split": split, "labels": "true", "level": "slice", "metric": "accuracy"} | where
     found = results[(results[list(wanted)] == pd.Series(wanted)).all(axis=1)]
     if found.empty:
-        raise KeyError(f"No result has {wanted}")
+        raise InputError(f"{model} has no result with {wanted}. Train it on that split, or take it out of this cell.")
     return found.iloc[-1]
 
 

@@ -12,9 +12,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
 
-from tbm_helpers.learning.evaluation.held_out import class_numbers, classes_of, tabulate
+from tbm_helpers.learning.evaluation.held_out import class_numbers, tabulate
+from tbm_helpers.learning.slices import groups_in
 from tbm_helpers.learning.splits import Split
-from tbm_helpers.morphometry.features import Voxels
 
 # Inverse penalties, on features scaled so that their variances sum to one.
 STRENGTHS = np.logspace(-1.5, 2.5, 9)
@@ -22,7 +22,7 @@ STRENGTHS = np.logspace(-1.5, 2.5, 9)
 
 def largest_class(table: pd.DataFrame, splits: Iterable[Split], name: str = "largest_class") -> pd.DataFrame:
     """Always name the largest group in training, less the template's people, who are never tested."""
-    classes = classes_of(table)
+    classes = groups_in(table)
     labels = class_numbers(table, classes)
     answers = []
     for split in splits:
@@ -38,22 +38,12 @@ def age_and_sex(table: pd.DataFrame) -> np.ndarray:
     return known.dropna(axis=1, how="all").to_numpy()
 
 
-def plain_features(scans: pd.DataFrame, voxels: Voxels) -> dict[str, np.ndarray]:
-    """What each linear baseline is given, a row per row of `SliceSet.scans`."""
-    features = {
-        "age_sex": age_and_sex(scans),
-        "regional_linear": voxels.regions.to_numpy()[scans.row],
-        "voxel_linear": voxels.values[scans.row],
-    }
-    return {name: x for name, x in features.items() if x.shape[1]}
-
-
 def linear(features: np.ndarray, table: pd.DataFrame, splits: Iterable[Split], name: str) -> pd.DataFrame:
     """Logistic regression on `features` (a row per row of `table`), with the groups weighed equally.
 
     Scaling and weights are fitted on the training rows, and the penalty is chosen on the validation rows.
     """
-    labels = class_numbers(table, classes_of(table))
+    labels = class_numbers(table, groups_in(table))
     answers = []
     for split in splits:
         x = _standardised(np.asarray(features), split.train)

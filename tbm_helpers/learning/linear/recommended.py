@@ -17,8 +17,8 @@ from tbm_helpers.data.checks import outlying
 from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.errors import InputError
-from tbm_helpers.learning.evaluation.held_out import classes_of
 from tbm_helpers.learning.linear.severity import Preparation, SeverityModel, fit_severity
+from tbm_helpers.learning.slices import groups_in
 from tbm_helpers.morphometry.features import Summariser, Voxels
 from tbm_helpers.morphometry.registration.template import Template
 from tbm_helpers.storage import atomic
@@ -55,7 +55,7 @@ class RecommendedModel:
         cls, cohort: Cohort, voxels: Voxels, views: Mapping[Preparation, np.ndarray], seed: int, performance: str
     ) -> "RecommendedModel":
         """Fit on the whole cohort. With measures that need a T1 scan, a second model serves for maps alone."""
-        classes = classes_of(cohort.scans)
+        classes = groups_in(cohort.scans)
         average = voxels.values.mean(axis=0)
         # A training scan is part of the mean, which draws it nearer than a new one would be.
         departures = (voxels.values - average) * len(voxels.values) / (len(voxels.values) - 1)

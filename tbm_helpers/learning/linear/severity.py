@@ -13,7 +13,8 @@ import pandas as pd
 from scipy import ndimage, special
 from sklearn.linear_model import LogisticRegression
 
-from tbm_helpers.learning.evaluation.held_out import class_numbers, classes_of, tabulate
+from tbm_helpers.learning.evaluation.held_out import class_numbers, tabulate
+from tbm_helpers.learning.slices import groups_in
 from tbm_helpers.learning.splits import Split, inner_folds
 
 WIDTHS_MM, KEPT_SHARES = (0, 8, 16), (1.0, 0.1)
@@ -58,9 +59,6 @@ class Candidate:
     inner: np.ndarray  # the training people's scores while they were held out, in units of their SD
     merit: float  # the correlation of those with severity
 
-    def score(self, views: Mapping[Preparation, np.ndarray], rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        return views[self.view][rows] @ self.weights + self.offset
-
 
 @dataclass(frozen=True, eq=False)
 class SeverityModel:
@@ -79,7 +77,7 @@ def fit_severity(
     views: Mapping[Preparation, np.ndarray], table: pd.DataFrame, rows: np.ndarray, seed: int = 0
 ) -> tuple[SeverityModel, list[Candidate]]:
     """Fit on `rows` alone. Also returns every candidate, the chosen ones first."""
-    labels = class_numbers(table, classes_of(table))[rows]
+    labels = class_numbers(table, groups_in(table))[rows]
     folds = [fold for n in range(INNER_REPEATS) for fold in inner_folds(table.iloc[rows], INNER_FOLDS, seed + n)]
     candidates = [each for view, x in views.items() for each in _candidates(view, x[rows], labels, folds)]
     candidates.sort(key=lambda each: -each.merit)
@@ -136,13 +134,10 @@ def _candidates(view: Preparation, x: np.ndarray, labels: np.ndarray, folds: lis
 def cross_validate(
     views: Mapping[Preparation, np.ndarray], table: pd.DataFrame, splits: Iterable[Split], name: str = "recommended"
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Predictions for the test people, and every candidate's score for them, which is for reporting only."""
-    predictions, tried = [], []
+    """Predictions for the test people, and a row for each candidate that a fold's training set chose."""
+    predictions, chosen = [], []
     for split in splits:
         model, candidates = fit_severity(views, table, np.union1d(split.train, split.validation), split.seed)
         predictions.append(tabulate(name, table, split, model.predict(views, split.test)))
-        people = table.iloc[split.test][["participant_id", "diagnosis"]]
-        for rank, each in enumerate(candidates):
-            about = {"kept": each.kept, "chosen": rank < AVERAGED, "score": each.score(views, split.test)}
-            tried.append(people.assign(**each.view._asdict(), **about))
-    return pd.concat(predictions, ignore_index=True), pd.concat(tried, ignore_index=True)
+        chosen += [each.view._asdict() | {"share_of_voxels": each.kept} for each in candidates[:AVERAGED]]
+    return pd.concat(predictions, ignore_index=True), pd.DataFrame(chosen)

@@ -18,6 +18,11 @@ finally:
     os.dup2(_stderr, 2)
     os.close(_stderr)
 
+# Whatever another project left in the user's keras.json, the slices have their channels last, in float32.
+keras.config.set_image_data_format("channels_last")
+keras.config.set_floatx("float32")
+keras.config.set_dtype_policy("float32")
+
 # It takes the compiling of each new network for a mistake in a loop.
 logging.getLogger("tensorflow").addFilter(lambda record: "retracing" not in record.getMessage())
 

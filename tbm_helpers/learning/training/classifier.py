@@ -7,18 +7,15 @@ from typing import Any
 import numpy as np
 
 from tbm_helpers.errors import InputError
-from tbm_helpers.learning.slices import Recipe
+from tbm_helpers.learning.slices import Recipe, as_input
 from tbm_helpers.storage import atomic, read_json, write_json
 
 FORMAT = 1
 PREDICTION_BATCH = 64
 
 
-def as_input(pixels: np.ndarray, channels: int) -> np.ndarray:
-    return np.repeat(pixels[..., None], channels, axis=-1)
-
-
 def predict(network: Any, pixels: np.ndarray) -> np.ndarray:
+    """`network.predict` for pictures without their channel axis, which is added a batch at a time."""
     batches = (pixels[start : start + PREDICTION_BATCH] for start in range(0, len(pixels), PREDICTION_BATCH))
     return np.concatenate([network.predict_on_batch(as_input(batch, network.input_shape[-1])) for batch in batches])
 
@@ -42,10 +39,11 @@ class Classifier:
         write_json(folder / "classifier.json", about)
 
     @classmethod
-    def load(cls, folder: Path) -> "Classifier":
+    def load(cls, folder: str | Path) -> "Classifier":
         """Keras' safe mode refuses a file that holds code."""
         from tbm_helpers.learning.training.backend import keras
 
+        folder = Path(folder)
         try:
             about = read_json(folder / "classifier.json")
             if about["format"] > FORMAT:

@@ -1,12 +1,21 @@
 """What this machine trains on, and how many fits it takes at once."""
 
+import os
+import signal
 import subprocess
 import sys
+import threading
+import time
+import warnings
 from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor, Executor
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from joblib import cpu_count, parallel_config
+from joblib.externals.loky import ProcessPoolExecutor
 
 from tbm_helpers.errors import InputError
 from tbm_helpers.settings import Machine
@@ -18,6 +27,9 @@ ENVIRONMENT = {
 }
 # Each worker holds its own TensorFlow, about 1 GB.
 MOST_CPU_WORKERS = 4
+
+# TensorFlow's memory grows from fit to fit. loky then replaces the worker, which is what we want.
+warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
 
 
 def count_gpus() -> int:
@@ -44,20 +56,16 @@ def choose_devices(machine: Machine, gpus: int) -> list[str]:
         )
     if gpus and machine.device != "cpu":
         return [f"gpu:{n}" for n in range(min(gpus, machine.jobs or gpus))]
-    return ["cpu:0"] * cpu_workers(machine)
+    return ["cpu:0"] * (machine.jobs or min(cpu_count(), MOST_CPU_WORKERS))
 
 
-def cpu_workers(machine: Machine) -> int:
-    return machine.jobs or min(cpu_count(), MOST_CPU_WORKERS)
-
-
-def dtype_policy(precision: str, device: str) -> str:
-    """Keras' name for the number format to train in. `auto` leaves a GPU at float32: nothing else was measured."""
+def dtype_policy(precision: str, device: str) -> str | None:
+    """Keras' name for the 16-bit format to train in, if any. `auto` leaves a GPU at float32, for want of timings."""
     if precision == "mixed":
         return "mixed_float16" if device.startswith("gpu") else "mixed_bfloat16"
     flags = Path("/proc/cpuinfo")
     native = device.startswith("cpu") and flags.exists() and "avx512_bf16" in flags.read_text()
-    return "mixed_bfloat16" if precision == "auto" and native else "float32"
+    return "mixed_bfloat16" if precision == "auto" and native else None
 
 
 def describe(devices: list[str]) -> str:
@@ -67,10 +75,10 @@ def describe(devices: list[str]) -> str:
 
 
 @contextmanager
-def cluster(machine: Machine) -> Iterator[None]:
-    """Inside this block, joblib sends its work to the Dask cluster at `dask_address`, if there is one."""
+def cluster(machine: Machine) -> Iterator[Any]:
+    """The client of the Dask cluster at `dask_address`, if there is one. Inside this block, joblib uses it too."""
     if not machine.dask_address:
-        yield
+        yield None
         return
     try:
         from distributed import Client
@@ -81,4 +89,42 @@ def cluster(machine: Machine) -> Iterator[None]:
     except (OSError, ValueError) as error:
         raise InputError(f"{machine.dask_address}: no Dask scheduler answers ({error}). Check the address.") from error
     with client, parallel_config("dask"):
-        yield
+        yield client
+
+
+@contextmanager
+def workers(machine: Machine, count: int) -> Iterator[Executor]:
+    """The cluster's workers, or `count` processes that share this machine's cores. A failure stops them all."""
+    with cluster(machine) as client:
+        if client:
+            yield client.get_executor(pure=False)
+            return
+    pool = _processes(count)
+    try:
+        yield pool
+    except BaseException as error:
+        _processes.cache_clear()
+        pool.shutdown(kill_workers=True)
+        if isinstance(error, BrokenExecutor):
+            raise InputError("A worker was killed, perhaps for lack of memory. `-p jobs 1` takes less.") from None
+        raise
+
+
+@lru_cache(maxsize=1)
+def _processes(count: int) -> ProcessPoolExecutor:
+    """Kept from fit to fit, since each process takes seconds to load TensorFlow."""
+    # The thread count decides the order of sums, so it must not depend on how many fits are left.
+    threads = {"TF_NUM_INTRAOP_THREADS": str(max(1, cpu_count() // count)), "TF_NUM_INTEROP_THREADS": "1"}
+    return ProcessPoolExecutor(count, timeout=120, env=threads, initializer=_serve, initargs=(os.getpid(),))
+
+
+def _serve(parent: int) -> None:
+    """Leave interrupts to the parent, and end when it does."""
+
+    def end_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=end_with_parent, daemon=True).start()

@@ -1,4 +1,8 @@
-"""One network learning from one split, an epoch at a time. Test rows never reach this module."""
+"""One network learning from one split, an epoch at a time. Test rows never reach this module.
+
+`Model.fit` took up to 1.9 times as long as this loop on AlexNet, waiting for its input pipeline between epochs. Its
+`BackupAndRestore` also leaves out the best epoch's weights and the history, which an exact resumption needs.
+"""
 
 import time
 from pathlib import Path
@@ -8,64 +12,73 @@ import numpy as np
 import pandas as pd
 
 from tbm_helpers.errors import InputError
+from tbm_helpers.learning.slices import as_input
 from tbm_helpers.learning.training.backend import keras
-from tbm_helpers.learning.training.classifier import as_input, predict
+from tbm_helpers.learning.training.classifier import predict
+from tbm_helpers.learning.training.trained import kept_epoch
 from tbm_helpers.settings import Training
-from tbm_helpers.storage import atomic
+from tbm_helpers.storage import atomic, write_table
 
 Examples = tuple[np.ndarray, np.ndarray]  # pixels and class numbers
-HISTORY = ["epoch", "loss", "accuracy", "validation_loss", "validation_accuracy", "validation_merit", "seconds"]
+HISTORY = ["epoch", "loss", "accuracy", "validation_loss", "validation_accuracy", "validation_score", "seconds"]
 WARM_UP = 0.1  # share of the steps over which the rate climbs
 
 
-def train(
-    network: Any, train: Examples, validation: Examples, plan: Training, seed: int, checkpoint: Path
-) -> pd.DataFrame:
-    """Train `network`, leave it at the last epoch with the best `validation_merit`, and return the learning curves.
+def train(network: Any, train: Examples, validation: Examples, plan: Training, checkpoint: Path) -> pd.DataFrame:
+    """Train a compiled network, leave it at its `kept_epoch`, and return the learning curves.
 
-    Merit is the mean of accuracy and balanced accuracy. Accuracy alone favours always naming the largest group, and
-    balanced accuracy alone, like the loss, favours a first epoch that has learnt nothing.
     The whole state goes to `checkpoint` after each epoch, so a stopped fit ends exactly as an unbroken one would.
+    The curves so far are written beside it, as CSV.
     """
     pixels, labels = train
     steps = -(-len(labels) // plan.batch_size)
-    _compile(network, plan, steps * plan.epochs)
+    if plan.cosine_decay:
+        network.optimizer.learning_rate = _cosine(float(network.optimizer.learning_rate), steps * plan.epochs)
+    network.optimizer.build(network.trainable_variables)
+    _seed_random_layers(network, plan.training_seed)
     counts = np.bincount(labels)
     weights = (counts.mean() / counts if plan.class_weights else np.ones(len(counts))).astype(np.float32)
     history, best = _restore(network, checkpoint)
-    for epoch in range(len(history), plan.epochs):
+    for epoch in range(len(history) + 1, plan.epochs + 1):
         started = time.perf_counter()
-        order = np.random.default_rng([seed, epoch]).permutation(len(labels))
-        scores = []
+        order = np.random.default_rng([plan.training_seed, epoch]).permutation(len(labels))
+        logs = []
         for rows in np.array_split(order, steps):
             network.reset_metrics()
             batch = as_input(pixels[rows], network.input_shape[-1])
-            scores.append(network.train_on_batch(batch, labels[rows], weights[labels[rows]]))
-        loss, accuracy, merit = _validate(network, validation, weights)
-        if not np.isfinite(loss):
-            raise InputError(f"Training diverged in epoch {epoch + 1}. Lower learning_rate from {plan.learning_rate}.")
-        if all(merit >= past[HISTORY.index("validation_merit")] for past in history):
+            logs.append(network.train_on_batch(batch, labels[rows], weights[labels[rows]], return_dict=True))
+        learnt = pd.DataFrame(logs).reindex(columns=["loss", "accuracy"]).astype(float).mean()
+        history.loc[epoch] = [epoch, *learnt, *_validate(network, validation, weights), time.perf_counter() - started]
+        if not np.isfinite(history.validation_loss[epoch]):
+            raise InputError(f"Training diverged in epoch {epoch}. Lower the learning rate.")
+        if kept_epoch(history).epoch == epoch:
             best = network.get_weights()
-        history.append([epoch + 1, *np.mean(scores, axis=0), loss, accuracy, merit, time.perf_counter() - started])
-        if epoch + 1 < plan.epochs:
+        if epoch < plan.epochs:
             _save(network, checkpoint, history, best)
+        write_table(checkpoint.with_suffix(".csv"), history)
     network.set_weights(best)
-    return pd.DataFrame(history, columns=HISTORY).astype({"epoch": int})
+    return history.astype({"epoch": int})
 
 
-def _compile(network: Any, plan: Training, steps: int) -> None:
+def _cosine(peak: float, steps: int) -> Any:
     warm_up = max(1, int(WARM_UP * steps))
-    rate = keras.optimizers.schedules.CosineDecay(
-        plan.learning_rate / warm_up, max(1, steps - warm_up), warmup_target=plan.learning_rate, warmup_steps=warm_up
-    )
-    optimizer = keras.optimizers.Adam(rate) if plan.optimizer == "adam" else keras.optimizers.SGD(rate, momentum=0.9)
-    network.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"], jit_compile=plan.xla)
-    network.optimizer.build(network.trainable_variables)
+    decay = keras.optimizers.schedules.CosineDecay
+    return decay(peak / warm_up, max(1, steps - warm_up), warmup_target=peak, warmup_steps=warm_up)
+
+
+def _seed_random_layers(network: Any, seed: int) -> None:
+    """Keras saves no dropout state, and draws a new one from Python's generator, which other threads may use."""
+    states = (variable for variable in network.variables if variable.name == "seed_generator_state")
+    for n, state in enumerate(states):
+        state.assign([np.random.default_rng([seed, 0, n]).integers(2**31), 0])
 
 
 def _validate(network: Any, validation: Examples, weights: np.ndarray) -> tuple[float, float, float]:
+    """The loss, the accuracy, and the mean of accuracy and balanced accuracy."""
     pixels, labels = validation
     answers = predict(network, pixels)
+    if answers.min() < 0 or np.abs(answers.sum(axis=1) - 1).max() > 0.05:
+        raise InputError('The network gives no probabilities. End it in a layer with activation="softmax".')
     surprise = -np.log(np.maximum(answers[np.arange(len(labels)), labels], 1e-7))
     right = answers.argmax(axis=1) == labels
     balanced = np.mean([right[labels == label].mean() for label in np.unique(labels)])
@@ -77,17 +90,18 @@ def _state(network: Any) -> list[Any]:
     return [*network.variables, *network.optimizer.variables]
 
 
-def _save(network: Any, checkpoint: Path, history: list[list[float]], best: list[np.ndarray]) -> None:
+def _save(network: Any, checkpoint: Path, history: pd.DataFrame, best: list[np.ndarray]) -> None:
     arrays: dict[str, Any] = {f"state{n}": variable.numpy() for n, variable in enumerate(_state(network))}
     arrays |= {f"best{n}": weight for n, weight in enumerate(best)}
     with atomic(checkpoint) as partial:
-        np.savez(partial, history=np.array(history), **arrays)
+        np.savez(partial, history=history.to_numpy(), **arrays)
 
 
-def _restore(network: Any, checkpoint: Path) -> tuple[list[list[float]], list[np.ndarray]]:
+def _restore(network: Any, checkpoint: Path) -> tuple[pd.DataFrame, list[np.ndarray]]:
     if not checkpoint.exists():
-        return [], []
+        return pd.DataFrame(columns=HISTORY, dtype=float), []
     with np.load(checkpoint) as stored:
         for n, variable in enumerate(_state(network)):
             variable.assign(stored[f"state{n}"])
-        return stored["history"].tolist(), [stored[f"best{n}"] for n in range(len(network.weights))]
+        best = [stored[f"best{n}"] for n in range(len(network.weights))]
+        return pd.DataFrame(stored["history"], range(1, len(stored["history"]) + 1), HISTORY), best

@@ -1,162 +1,111 @@
-"""Fitting networks on splits: side by side, and never twice for the same data and settings."""
+"""Fitting a network on its splits: side by side, and never twice for the same network, pixels, rows and settings."""
 
-import gc
-import hashlib
-import os
-import re
-import warnings
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
+from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from filelock import FileLock
-from joblib import Parallel, cpu_count, delayed
 
 from tbm_helpers import __version__
-from tbm_helpers.learning.evaluation.held_out import class_numbers, classes_of, tabulate
+from tbm_helpers.errors import InputError, resumable
 from tbm_helpers.learning.slices import SliceSet
-from tbm_helpers.learning.splits import Split
-from tbm_helpers.learning.training.classifier import Classifier
-from tbm_helpers.learning.training.devices import choose_devices, count_gpus, cpu_workers, dtype_policy
-from tbm_helpers.settings import Settings, Training
-from tbm_helpers.storage import atomic, digest, read_json, write_table
+from tbm_helpers.learning.splits import PARTITIONS, Split
+from tbm_helpers.learning.training.architecture import architecture_key, array_key, describe
+from tbm_helpers.learning.training.devices import choose_devices, count_gpus, workers
+from tbm_helpers.learning.training.trained import Fit, Trained, save_start
+from tbm_helpers.learning.training.worker import Job, work
+from tbm_helpers.progress import progress
+from tbm_helpers.settings import Machine, Training
+from tbm_helpers.store import Store
 
-# TensorFlow's memory grows from fit to fit. joblib then replaces the worker, which is what we want.
-warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
-
-Network = Callable[[tuple[int, ...], int], Any]  # an input shape and a number of classes give a Keras model
-
-
-@dataclass(frozen=True, eq=False)
-class Task:
-    """A network to train on one split. `name` becomes the `model` column of the results."""
-
-    name: str
-    network: Network
-    slices: SliceSet
-    split: Split
+Curves = dict[Split, pd.DataFrame]
 
 
-@dataclass(frozen=True, eq=False)
-class Fit:
-    """A finished task, read from its folder."""
+def fit_network(
+    name: str,
+    network: Any,
+    slices: SliceSet,
+    splits: Sequence[Split],
+    store: Store,
+    machine: Machine | None = None,
+    watch: Callable[[Curves], None] | None = None,
+    **parameters: Any,
+) -> Trained:
+    """Train a copy of a compiled Keras network, from its present weights, on each split. `network` is not changed.
 
-    task: Task
-    folder: Path
-
-    @property
-    def history(self) -> pd.DataFrame:
-        curves = pd.read_csv(self.folder / "history.csv")
-        return curves.assign(split=self.task.split.unit, fold=self.task.split.fold)
-
-    @property
-    def parameters(self) -> int:
-        return int(read_json(self.folder / "classifier.json")["parameters"])
-
-    def predict(self, split: Split | None = None, name: str | None = None) -> pd.DataFrame:
-        """Predictions for the test rows of the fit's own split, or of another split of the same slices."""
-        split = split or self.task.split
-        values = np.load(self.folder / "probabilities.npy")[split.test]
-        if np.isnan(values).any():
-            raise ValueError("Some of these rows were used in training or validation.")
-        return tabulate(name or self.task.name, self.task.slices.table, split, values)
-
-    def classifier(self) -> Classifier:
-        return Classifier.load(self.folder)
-
-
-def tasks(name: str, network: Network, slices: SliceSet, splits: Iterable[Split]) -> list[Task]:
-    return [Task(name, network, slices, split) for split in splits]
-
-
-def held_out_predictions(fits: Iterable[Fit]) -> pd.DataFrame:
-    return pd.concat([fit.predict() for fit in fits], ignore_index=True)
-
-
-def fit(todo: Sequence[Task], settings: Settings, folder: Path) -> list[Fit]:
-    """Train each task into a folder under `folder` that is named by its network, data, split and settings."""
-    keys = {(task.network, task.slices): "" for task in todo}
-    for network, slices in keys:
-        keys[network, slices] = _content_key(network, slices, settings)
-    fits = [Fit(task, folder / _name(task, keys[task.network, task.slices])) for task in todo]
-    waiting = [each for each in fits if not (each.folder / "history.csv").exists()]
-    if waiting:
-        devices = choose_devices(settings, count_gpus())
-        # A GPU takes its share of the fits one after another; elsewhere a fit goes to whichever worker is free.
-        count = len(devices) if devices[0].startswith("gpu") and not settings.dask_address else len(waiting)
-        lanes = (delayed(_work)(waiting[n::count], settings, n) for n in range(count))
-        # A lone task stays in this process, which has Keras loaded and every core to itself.
-        Parallel(1 if len(todo) == 1 and not settings.dask_address else len(devices), batch_size=1)(lanes)
-    return fits
-
-
-def build(network: Network, slices: SliceSet, settings: Settings, seed: int = 0, policy: str = "float32") -> Any:
-    from tbm_helpers.learning.training.backend import keras
-
-    keras.utils.clear_session(free_memory=False)
-    keras.utils.set_random_seed(seed)
-    keras.config.set_dtype_policy(policy)
-    return network((*slices.pixels.shape[1:], settings.channels), len(classes_of(slices.table)))
-
-
-def _content_key(network: Network, slices: SliceSet, settings: Settings) -> str:
-    """Hash the built network, not its name or source: an edit anywhere behind it must give a new fit."""
-    model = build(network, slices, settings)
-    content = hashlib.sha256()
-    for array in (*model.get_weights(), slices.pixels):
-        content.update(np.ascontiguousarray(array).data)
-    layers = re.sub(r'"shared_object_id": \d+', "", model.to_json())  # memory addresses
+    `parameters` are those of `Training`, such as `epochs`. `watch` is given the learning curves as they grow.
+    """
+    plan, machine = Training(**parameters), machine or Machine()
+    _check(network, slices, splits, plan)
+    built = [__version__, architecture_key(network), array_key(network.get_weights())]
+    start = store.keep("networks", built, lambda folder: save_start(network, folder))
     people = slices.table[["participant_id", "diagnosis"]].to_numpy().tolist()
-    return digest(__version__, content.hexdigest(), layers, people, slices.recipe.to_json(), settings.part(Training))
+    pixels = store.keep("inputs", [array_key([slices.pixels]), people, slices.recipe.to_json()], slices.save)
+    jobs = [Job(start, pixels, split, plan, store) for split in splits]
+    if waiting := [job for job in jobs if not job.folder.exists()]:
+        devices = choose_devices(machine, count_gpus())
+        # A GPU takes its share of the fits one after another; elsewhere a fit goes to whichever worker is free.
+        lanes = len(devices) if devices[0].startswith("gpu") and not machine.dask_address else len(waiting)
+        with resumable("Every finished epoch is kept."), workers(machine, min(len(devices), len(jobs))) as pool:
+            running = [pool.submit(work, waiting[lane::lanes], machine, lane) for lane in range(lanes)]
+            _follow(name, jobs, running, watch)
+    settings = _describe_rows(slices, splits) | describe(network) | plan.model_dump()
+    return Trained(name, settings, slices, [Fit(job.split, job.folder) for job in jobs], start)
 
 
-def _name(task: Task, content_key: str) -> str:
-    split = task.split
-    key = digest(content_key, split.train.tolist(), split.validation.tolist(), split.seed, split.fold)
-    return re.sub(r"[^\w-]+", "_", f"{task.name}-{split.unit}-fold{split.fold}-{key[:12]}")
+def _check(network: Any, slices: SliceSet, splits: Sequence[Split], plan: Training) -> None:
+    if not getattr(network, "compiled", False) or not network.built:
+        raise InputError("Give a Keras model that starts with `keras.Input`, and call its `compile` first.")
+    takes, gives = network.input_shape[1:], network.output_shape[1:]
+    if (takes, gives) != (slices.shape, (len(slices.groups),)):
+        raise InputError(
+            f"The network takes {takes} and gives {gives}, but the slices are {slices.shape}, in {len(slices.groups)} "
+            "groups. Build it again from `slices.shape` and `slices.groups`."
+        )
+    if plan.cosine_decay and isinstance(network.optimizer.get_config()["learning_rate"], dict):
+        raise InputError("The optimiser has a schedule of its own. Pass `cosine_decay=False` to train with it.")
+    if not splits or len({(split.unit, split.fold) for split in splits}) < len(splits):
+        raise InputError("Give one or more splits, each with its own unit and fold, as `make_splits` does.")
+    for split in splits:
+        split.check(slices.table)
 
 
-def _work(lane: Sequence[Fit], settings: Settings, number: int) -> None:
-    # The thread count decides the order of sums, so it must not depend on how many fits are left.
-    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max(1, cpu_count() // cpu_workers(settings))))
-    os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
-    from tbm_helpers.learning.training.backend import keras
-
-    devices = choose_devices(settings, count_gpus())
-    device = devices[number % len(devices)]
-    for each in lane:
-        each.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(each.folder / ".lock"), keras.device(device):
-            if not (each.folder / "history.csv").exists():
-                _fit_one(each.task, settings, each.folder, dtype_policy(settings.precision, device))
-                gc.collect()  # a Keras model is full of cycles, and holds its optimiser's memory until then
+def _describe_rows(slices: SliceSet, splits: Sequence[Split]) -> dict[str, Any]:
+    first, people = max(splits, key=lambda split: split.unit == "subject"), slices.table.participant_id
+    return {
+        "people": people.nunique(),
+        "slices": slices.recipe.note,
+        "inputs": f"{len(slices.pixels)} images of {' × '.join(map(str, slices.shape))}",
+        "pixels": slices.recipe.pixels,
+        "seed": first.seed,
+        "folds": sum(split.unit == first.unit for split in splits),
+        "people split": " / ".join(str(people.iloc[getattr(first, part)].nunique()) for part in PARTITIONS),
+    }
 
 
-def _fit_one(task: Task, settings: Settings, folder: Path, policy: str) -> None:
-    from tbm_helpers.learning.training.epochs import train
+def _follow(name: str, jobs: list[Job], running: list[Future[None]], watch: Callable[[Curves], None] | None) -> None:
+    """Wait for the workers, reading their progress from the curves that they write."""
+    epochs, curves = jobs[0].plan.epochs, _curves(jobs)
+    total, resumed = epochs * len(jobs), sum(map(len, curves.values()))
+    with progress(doing=f"Training {name}", unit="epochs", total=total, initial=resumed, miniters=0) as line:
+        while running:
+            finished, unfinished = wait(running, timeout=0.5, return_when=FIRST_EXCEPTION)
+            for future in finished:
+                future.result()
+            running, curves = list(unfinished), curves | _curves(jobs)
+            done = [len(curves.get(job.split, ())) for job in jobs]
+            under_way = [f"fit {n} of {len(jobs)} at epoch {at}" for n, at in enumerate(done, 1) if 0 < at < epochs]
+            line.set_postfix_str(", ".join(under_way), refresh=False)
+            if watch and sum(done) > line.n:
+                watch(curves)
+            line.update(sum(done) - line.n)
 
-    slices, split = task.slices, task.split
-    classes = classes_of(slices.table)
-    labels = class_numbers(slices.table, classes)
-    seed = split.seed + split.fold
-    network = build(task.network, slices, settings, seed, policy)
-    learn, check = ((slices.pixels[rows], labels[rows]) for rows in (split.train, split.validation))
-    history = train(network, learn, check, settings, seed, folder / "checkpoint.npz")
 
-    seen = np.union1d(split.train, split.validation)
-    people = tuple(sorted(set(slices.table.participant_id.iloc[seen])))
-    # A fresh copy runs on any machine, and has no optimiser, whose memory would triple the file.
-    kept = build(task.network, slices, settings, seed)
-    kept.set_weights(network.get_weights())
-    classifier = Classifier(kept, tuple(classes), slices.recipe, people)
-    classifier.save(folder)
-    unseen = np.setdiff1d(np.arange(len(labels)), seen)
-    values = np.full((len(labels), len(classes)), np.nan, np.float32)
-    values[unseen] = classifier.predict(slices.pixels[unseen])
-    with atomic(folder / "probabilities.npy") as partial:
-        np.save(partial, values)
-    write_table(folder / "history.csv", history)  # last: it marks the fit as finished
-    (folder / "checkpoint.npz").unlink(missing_ok=True)
+def _curves(jobs: list[Job]) -> Curves:
+    curves = {}
+    for job in jobs:
+        with suppress(FileNotFoundError):
+            finished = job.folder / "history.csv"
+            curves[job.split] = pd.read_csv(finished if finished.exists() else job.folder.with_suffix(".csv"))
+    return curves

@@ -1,19 +1,15 @@
-"""MobileNet and Xception with ImageNet weights, as frozen features or fine-tuned. Neither runs without its weights."""
+"""MobileNet and Xception with ImageNet weights. Neither runs without its weights."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from tbm_helpers.errors import InputError
-from tbm_helpers.learning.linear.baselines import linear
 from tbm_helpers.learning.slices import SliceSet
-from tbm_helpers.learning.splits import Split
 from tbm_helpers.learning.training.backend import keras
-from tbm_helpers.learning.training.classifier import predict
 
 MOBILENET_ON_HUB = "timm/mobilenetv2_100.ra_in1k"
 FILES = {
@@ -68,28 +64,14 @@ class Backbone:
     name: str
     weights: str
 
-    def extractor(self, shape: tuple[int, ...]) -> keras.Model:
-        """From a slice to the mean of each channel of the last convolution."""
-        side = SMALL_SIDE if shape[0] <= SMALL_SIDE else LARGE_SIDE
-        layers, inputs = keras.layers, keras.Input(shape)
+    def extractor(self, slices: SliceSet) -> keras.Model:
+        """From a slice to the mean of each channel of the last convolution. `layers[-2]` is the pretrained network."""
+        side = SMALL_SIDE if slices.shape[0] <= SMALL_SIDE else LARGE_SIDE
+        layers, inputs = keras.layers, keras.Input(slices.shape)
         x = layers.Resizing(side, side)(inputs)
+        x = layers.Rescaling(2, -1)(x) if slices.recipe.pixels == "png" else x  # PNG pixels run from 0 to 1
         x = layers.Concatenate()([x[..., :1]] * 3)
         return keras.Model(inputs, layers.GlobalAveragePooling2D()(LOADERS[self.name](self.weights, side)(x)))
-
-    def frozen(self, slices: SliceSet, splits: Iterable[Split]) -> pd.DataFrame:
-        """Predictions of a linear model on the features of all of a scan's slices. `splits` are of `slices.scans`."""
-        features = predict(self.extractor((*slices.pixels.shape[1:], 1)), slices.pixels)
-        return linear(features.reshape(len(slices.scans), -1), slices.scans, splits, f"{self.name}_frozen")
-
-    def fine_tuned(self, shape: tuple[int, ...], classes: int) -> keras.Model:
-        """A network whose last quarter learns. Batch normalisation stays frozen: a cohort is too small to refit it."""
-        extractor = self.extractor(shape)
-        body = extractor.layers[-2].layers
-        for n, layer in enumerate(body):
-            layer.trainable = n >= 0.75 * len(body) and not isinstance(layer, keras.layers.BatchNormalization)
-        x = keras.layers.Dropout(0.3)(extractor.output)
-        outputs = keras.layers.Dense(classes, "softmax", kernel_initializer="zeros", dtype="float32")(x)
-        return keras.Model(extractor.input, outputs, name=self.name)
 
 
 def find_backbones(source: str) -> tuple[list[Backbone], dict[str, str]]:

@@ -19,6 +19,7 @@ from tbm_helpers.errors import InputError
 from tbm_helpers.morphometry.jacobian import jacobian_determinant
 from tbm_helpers.morphometry.simulation import population
 from tbm_helpers.morphometry.simulation.flow import moser_flow
+from tbm_helpers.progress import progress
 
 SMALLEST_GROUP, MOST_SUBJECTS, LARGEST_EFFECT = 5, 10_000, 2.0
 STORED_STEP = 2.0**-10  # maps are 16-bit integers, and a power of two keeps the background at exactly 1
@@ -80,7 +81,8 @@ def simulate_cohort(
     if missing:
         brain = population.brain(voxel_mm)
         _write_reference(out / "reference", brain, effect)
-        Parallel(jobs or -1, prefer="threads")(delayed(_write_map)(brain, *task) for task in missing)
+        tasks = progress(missing, doing="Simulating", unit="maps")
+        Parallel(jobs or -1, prefer="threads")(delayed(_write_map)(brain, *task) for task in tasks)
     if not (out / "participants.tsv").exists():
         storage.write_table(out / "participants.tsv", pd.DataFrame(rows))
     return out

@@ -9,6 +9,7 @@ from scipy import stats
 from tbm_helpers.errors import InputError
 from tbm_helpers.morphometry.features import Voxels
 from tbm_helpers.morphometry.statistics.design import Design
+from tbm_helpers.progress import progress
 
 ALPHA = 0.05
 BATCH = 8_000_000  # t values held at once
@@ -98,7 +99,8 @@ def _t_and_null_maxima(
 
     shuffles = np.random.default_rng(seed).permuted(np.tile(own, (permutations, 1)), axis=1)
     size = max(1, BATCH // values.shape[1])
-    maxima = [np.abs(t_maps(shuffles[start : start + size])).max(axis=1) for start in range(0, permutations, size)]
+    starts = progress(range(0, permutations, size), doing="Permuting", unit="batches")
+    maxima = [np.abs(t_maps(shuffles[start : start + size])).max(axis=1) for start in starts]
     # A shuffle that repeats the true labels must count against them, whichever way it is rounded.
     return t_maps(own[None])[0], np.sort(np.concatenate(maxima)) * (1 + 1e-9)
 

@@ -1,16 +1,14 @@
-"""A first look at a cohort: every map at a glance, the groups' ages, and the maps that stand apart."""
+"""A first look at a cohort: every map at a glance, and the maps that stand apart."""
 
 import math
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.patches import Rectangle
-from matplotlib.ticker import MaxNLocator
 
 from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.data.files.archives import READERS
@@ -76,24 +74,6 @@ def _mosaic(axes: Axes, tiles: np.ndarray, rows: np.ndarray, columns: int, outly
     axes.set_axis_off()
     sheet = np.block([list(line) for line in padded.reshape(lines, columns, *tiles.shape[1:])])
     return axes.imshow(sheet, extent=(0, columns, lines, 0), interpolation="nearest")
-
-
-def plot_ages(people: pd.DataFrame, origin: str) -> Figure:
-    """A histogram of age for each group, on one axis of years."""
-    groups = [group for group in GROUP_COLOURS if group in set(people.diagnosis)]
-    figure = new_figure(origin, 7, 1.1 * len(groups) + 1.2, "Age by group, with each group's mean")
-    panels = figure.subplots(len(groups), sharex=True, squeeze=False)[:, 0]
-    known = people.dropna(subset="age")
-    bins = list(range(int(known.age.min()), int(known.age.max()) + 3, 2)) if len(known) else 1
-    for axes, group in zip(panels, groups, strict=True):
-        ages = known.age[known.diagnosis == group]
-        axes.hist(ages, bins, color=GROUP_COLOURS[group], rwidth=0.92)
-        axes.axvline(ages.mean(), color="black", linewidth=1)
-        axes.set_ylabel(f"{group}\npeople")
-        axes.yaxis.set_major_locator(MaxNLocator(3, integer=True))
-        axes.spines[["top", "right"]].set_visible(False)
-    panels[-1].set_xlabel("age (years)")
-    return figure
 
 
 def plot_map_statistics(cohort: Cohort) -> Figure:

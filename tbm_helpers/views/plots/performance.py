@@ -1,6 +1,6 @@
 """Figures of how a model learnt and what it answered, the two splits side by side."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -10,8 +10,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from tbm_helpers import paper
 from tbm_helpers.learning.evaluation.held_out import class_numbers, predicted_classes, probabilities
-from tbm_helpers.learning.evaluation.metrics import at_level, pick
-from tbm_helpers.learning.training.fitting import Fit
+from tbm_helpers.learning.evaluation.metrics import at_level
+from tbm_helpers.learning.splits import Split
+from tbm_helpers.learning.training.trained import kept_epoch
 from tbm_helpers.views.scores import split_title
 from tbm_helpers.views.style import GROUP_COLOURS, SPLIT_COLOURS, new_figure
 
@@ -24,18 +25,17 @@ def _panels(figure: Figure, predictions: pd.DataFrame) -> Iterator[tuple[Axes, p
         yield axes, tested
 
 
-def plot_learning(fits: Sequence[Fit], origin: str) -> Figure:
+def plot_learning(name: str, curves: Mapping[Split, pd.DataFrame], origin: str) -> Figure:
     """Loss and accuracy by epoch, a line per fold, with a dot on the epoch that validation chose."""
-    figure = new_figure(origin, 9, 5.5, f"{fits[0].task.name}: learning curves")
-    units = list(dict.fromkeys(fit.task.split.unit for fit in fits))
+    figure = new_figure(origin, 9, 5.5, f"{name}: learning curves")
+    units = list(dict.fromkeys(split.unit for split in curves))
     grid = figure.subplots(2, len(units), sharex=True, sharey="row", squeeze=False)
-    for fit in fits:
-        unit, curves = fit.task.split.unit, fit.history
-        kept = curves.validation_merit[::-1].idxmax()
-        for axes, name in zip(grid[:, units.index(unit)], ("loss", "accuracy"), strict=True):
-            axes.plot(curves.epoch, curves[name], ".--", color="0.5", markersize=3, label="training")
-            axes.plot(curves.epoch, curves[f"validation_{name}"], color=SPLIT_COLOURS[unit], label="validation")
-            axes.plot(curves.epoch[kept], curves[f"validation_{name}"][kept], "ko", markersize=5, label="epoch kept")
+    for split, history in curves.items():
+        kept, colour = kept_epoch(history), SPLIT_COLOURS[split.unit]
+        for axes, measure in zip(grid[:, units.index(split.unit)], ("loss", "accuracy"), strict=True):
+            axes.plot(history.epoch, history[measure], ".--", color="0.5", markersize=3, label="training")
+            axes.plot(history.epoch, history[f"validation_{measure}"], color=colour, label="validation")
+            axes.plot(kept.epoch, kept[f"validation_{measure}"], "ko", markersize=5, label="epoch kept")
     for (top, bottom), unit in zip(grid.T, units, strict=True):
         top.set_title(f"split by {unit}" + " (leaks)" * (unit == "slice"))
         top.legend(handles=top.lines[:3], frameon=False)
@@ -48,35 +48,30 @@ def plot_learning(fits: Sequence[Fit], origin: str) -> Figure:
 
 
 def plot_confusion(predictions: pd.DataFrame, origin: str, level: str = "slice") -> Figure:
+    from sklearn.metrics import ConfusionMatrixDisplay
+
     figure = new_figure(origin, 8, 4.2, f"{predictions.model.iloc[0]}: test {level}s by diagnosis and answer")
-    classes = predicted_classes(predictions)
+    groups = np.array(predicted_classes(predictions))
     for axes, tested in _panels(figure, predictions):
         rows = at_level(tested, level)
-        counts = np.zeros((len(classes), len(classes)), int)
-        np.add.at(counts, (class_numbers(rows, classes), probabilities(rows).argmax(axis=1)), 1)
-        shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
-        axes.imshow(shares, cmap="Greys", vmin=0, vmax=1)
-        for (row, column), count in np.ndenumerate(counts):
-            colour = "white" if shares[row, column] > 0.55 else "black"
-            axes.text(column, row, f"{count}\n{shares[row, column]:.0%}", ha="center", va="center", color=colour)
-        axes.set_xticks(range(len(classes)), classes)
-        axes.set_yticks(range(len(classes)), classes)
+        answers = groups[probabilities(rows).argmax(axis=1)]
+        look = {"cmap": "Greys", "colorbar": False, "values_format": "d", "im_kw": {"vmin": 0}}
+        ConfusionMatrixDisplay.from_predictions(rows.diagnosis, answers, labels=groups, ax=axes, **look)
         axes.set(xlabel="answer", ylabel="diagnosis")
     return figure
 
 
 def plot_roc(predictions: pd.DataFrame, origin: str, level: str = "slice") -> Figure:
-    from sklearn.metrics import auc, roc_curve
+    from sklearn.metrics import RocCurveDisplay
 
     figure = new_figure(origin, 8, 4.6, f"{predictions.model.iloc[0]}: each group against the rest, per {level}")
     for axes, tested in _panels(figure, predictions):
         rows = at_level(tested, level)
         for group in predicted_classes(rows):
-            false, true, _ = roc_curve(rows.diagnosis == group, rows[f"p_{group}"])
-            axes.plot(false, true, color=GROUP_COLOURS[group], label=f"{group}, AUC {auc(false, true):.2f}")
+            look = {"name": group, "ax": axes, "curve_kwargs": {"color": GROUP_COLOURS[group]}}
+            RocCurveDisplay.from_predictions(rows.diagnosis == group, rows[f"p_{group}"], **look)
         axes.plot([0, 1], [0, 1], ":", color="0.5")
-        axes.set(xlabel="1 − specificity", ylabel="sensitivity", aspect=1)
-        axes.legend(loc="lower right", frameon=False)
+        axes.set(xlabel="1 − specificity", ylabel="sensitivity")
     return figure
 
 
@@ -123,49 +118,37 @@ def plot_ranking(results: pd.DataFrame, origin: str, metric: str = "balanced_acc
     return figure
 
 
-def plot_audit(results: pd.DataFrame, origin: str) -> Figure:
-    """The audit in one picture: each model and the shuffled control under both splits, and the strangers."""
-    lines = [(f"{name}\n{about.title}", name, "true") for name, about in paper.MODELS.items()]
-    lines += [("model2, diagnoses\nshuffled between people", "model2", "shuffled")]
-    pairs = [
-        (text, pick(results, name, labels=kind), pick(results, name, "slice", labels=kind))
-        for text, name, kind in lines
-    ]
-    text = "model2 trained by slice,\ntested on strangers too"
-    pairs.append((text, pick(results, "model2_strangers"), pick(results, "model2_familiar", "slice")))
-    figure = new_figure(origin, 9, 4.8, "The same network, two ways to split")
+def plot_gaps(pairs: Mapping[str, tuple[pd.Series, pd.Series]], baseline: float, origin: str) -> Figure:
+    """For each label, a score on new people above a score by slice, with the majority-class `baseline`."""
+    figure = new_figure(origin, 9, 1.3 + 0.7 * len(pairs), "The same network, two ways to split")
     axes = figure.subplots()
-    for y, (_, honest, leaky) in enumerate(pairs):
-        draw_score(axes, y - 0.15, honest, "tested on new people")
-        draw_score(axes, y + 0.15, leaky, "split by slice")
-        seen = f"{leaky.leaked_subjects} of {leaky.test_subjects} test subjects\nseen in training"
+    for y, (by_subject, by_slice) in enumerate(pairs.values()):
+        draw_score(axes, y - 0.15, by_subject, "tested on new people")
+        draw_score(axes, y + 0.15, by_slice, "split by slice")
+        seen = f"{by_slice.leaked_subjects} of {by_slice.test_subjects} test subjects\nseen in training"
         axes.text(1.01, y + 0.15, seen, va="center", fontsize=8, color=SPLIT_COLOURS["slice"])
-    largest = axes.axvline(
-        pick(results, "model2_largest_class").value, linestyle=":", color="0.4", label="largest class"
-    )
+    majority = axes.axvline(baseline, linestyle=":", color="0.4", label="majority-class baseline")
     claimed = axes.axvline(paper.AXIAL_FLOOR, linestyle="--", color="black", linewidth=1, label="the paper's model 2")
-    axes.set_yticks(range(len(pairs)), [text for text, _, _ in pairs])
+    axes.set_yticks(range(len(pairs)), list(pairs))
     axes.set(xlim=(0, 1), ylim=(len(pairs) - 0.5, -0.5), xlabel="accuracy per slice, with 95% interval")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    handles = [*axes.containers[:2], largest, claimed]
-    axes.legend(handles=handles, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False, fontsize=9)
+    handles = [*axes.containers[:2], majority, claimed]
+    axes.legend(handles=handles, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False, fontsize=8)
     return figure
 
 
-def plot_leak(leak: pd.DataFrame, origin: str) -> Figure:
-    """`leakage.leak_by_spacing`'s table: lines for the axial slices, and points for the medial ones."""
-    figure = new_figure(origin, 8, 4, "Nearest neighbour: the leak against slice spacing")
-    axial, medial = figure.subplots(1, 2, sharey=True, width_ratios=(5, 1))
-    styles = {
-        "accuracy_by_slice": ("s-", SPLIT_COLOURS["slice"], "accuracy, split by slice"),
-        "matched_own_person": ("^--", "0.4", "nearest slice is the same person's"),
-        "accuracy_by_subject": ("o-", SPLIT_COLOURS["subject"], "accuracy, split by subject"),
-    }
-    for column, (line, colour, label) in styles.items():
-        axial.plot("spacing_mm", column, line, data=leak[leak.view == "axial"], color=colour, label=label)
-        medial.plot(0, leak[column].iloc[-1], line, color=colour)
-    axial.set(xlabel="distance between axial slices (mm)", ylim=(-0.03, 1.03), ylabel="share of test slices")
-    axial.yaxis.set_major_formatter(PercentFormatter(1))
-    axial.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.6, 1), ncols=3, fontsize=8)
-    medial.set_xticks([0], ["3 medial slices"])
+def plot_runs(results: pd.DataFrame) -> Figure:
+    """`tbm compare`: each model's balanced accuracy in each run, split by subject, with one answer per person."""
+    rows = results.query("split == 'subject' and labels == 'true' and level == 'subject'")
+    rows = rows[(rows.metric == "balanced_accuracy") & ~rows.model.str.endswith("largest_class")]
+    models, runs = pd.Index(sorted(set(rows.model))), rows.groupby("run", sort=False)
+    figure = new_figure(" and ".join(rows.data.unique()), 8, 1.8 + 0.2 * len(models) * len(runs), "Split by subject")
+    axes = figure.subplots()
+    for n, (run, own) in enumerate(runs):
+        y = models.get_indexer(own.model) + 0.7 * ((n + 0.5) / len(runs) - 0.5)
+        spread = [own.value - own.ci_low, own.ci_high - own.value]
+        axes.errorbar(own.value, y, xerr=spread, fmt="osD^v"[n % 5], capsize=2, label=str(run).replace("$", r"\$"))
+    axes.set_yticks(range(len(models)), models, parse_math=False)
+    axes.set(xlim=(0, 1), ylim=(len(models) - 0.5, -0.5), xlabel="balanced accuracy per person, with 95% interval")
+    axes.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1))
     return figure

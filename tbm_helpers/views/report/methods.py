@@ -1,19 +1,18 @@
-"""A methods paragraph, written from a run's settings and cohort."""
+"""A methods paragraph, written from what a run has saved."""
 
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from tbm_helpers import __version__
 from tbm_helpers.data.checks import describe_grid
 from tbm_helpers.data.cohort import Cohort
-from tbm_helpers.learning.slices import SliceSet
-from tbm_helpers.morphometry.statistics.inference import ALPHA
-from tbm_helpers.settings import Settings
 
 
 def methods(
-    cohort: Cohort, axial: SliceSet, settings: Settings, packages: Mapping[str, str], ran: Collection[str] = ()
+    cohort: Cohort, networks: Mapping[str, dict[str, Any]], others: Iterable[str], packages: Mapping[str, str]
 ) -> str:
-    """`ran` has the numbers of the later notebooks whose results are reported."""
+    """`networks` has each one's `Trained.settings`, and `others` the sentences that the notebooks wrote."""
     sizes = ", ".join(f"{(cohort.people.diagnosis == group).sum()} {group}" for group in cohort.groups)
     kind = "Jacobian maps" if cohort.kind == "jacobian" else "modulated grey-matter maps"
     sentences = [
@@ -26,38 +25,29 @@ def methods(
         )
     if members := cohort.people.in_template.sum():
         sentences.append(f"The {members} people who were averaged into the template were never tested.")
-    if settings.paper_sizes:
-        sentences.append(f"Each model took at most the paper's numbers of people: {len(axial.scans)} for axial slices.")
-    scale = (
-        "Slices were put on one fixed scale" if settings.pixels == "fixed" else "Each slice was scaled to its own range"
-    )
-    protocol = (
-        f"{settings.folds}-fold cross-validation"
-        if settings.folds > 1
-        else f"one split with {settings.test_fraction:.0%} for testing"
-    )
-    optimizer = "Adam" if settings.optimizer == "adam" else "SGD with momentum 0.9"
+    sharing = defaultdict(list)
+    for name, settings in networks.items():
+        for fact in _facts(**settings):
+            sharing[fact].append(name)
+    sentences += [f"For {', '.join(names)}, {fact}" for fact, names in sharing.items()]
     versions = {name.lower(): version for name, version in packages.items()}
     software = ", ".join(f"{name} {versions[name]}" for name in ("keras", "tensorflow", "nilearn") if name in versions)
-    later = {
-        "09": "Groups were compared at 4 mm voxels and by region, adjusting for age and sex where known, with "
-        f"family-wise error held at {ALPHA:.0%} by the largest |t| in {settings.permutations} permutations.",
-        "10": "Further models used the same folds, with the training settings given in notebook 10. The recommended "
-        "one is a ridge regression of severity on voxels, chosen and calibrated by cross-validation within each "
-        f"training set, and was also scored over {settings.repeats} repeat(s) of five folds.",
-        "11": "Model 2's Grad-CAM and occlusion maps were compared with those of a network with random weights.",
-    }
-    sentences += [
-        f"Model 1 took the middle slice on each axis. Models 2 and 3 took {axial.recipe.note}",
-        f"{scale} and resized to {settings.image_size} × {settings.image_size} × {settings.channels}.",
-        f"Models 1 to 3 were trained from random weights for {settings.epochs} epochs with {optimizer} (peak rate "
-        f"{settings.learning_rate:g}, cosine decay, batches of {settings.batch_size}"
-        f"{', groups weighed equally' * settings.class_weights}), keeping the epoch with the best mean of accuracy "
-        f"and balanced accuracy on a validation set of {settings.validation_fraction:.0%} of those not tested.",
-        f"Results come from {protocol}, by person, stratified by diagnosis and balanced for age and sex where known "
-        f"(seed {settings.seed}). One split by slice, in which a person can be on both sides, is shown for comparison.",
-        f"Intervals are 95% Bayesian bootstrap intervals over people ({settings.bootstraps} resamples).",
-        *(sentence for number, sentence in later.items() if number in ran),
-        f"Software: tbm-helpers {__version__}, {software}.",
+    return " ".join([*sentences, *others, f"Software: tbm-helpers {__version__}, {software}.", *cohort.notes])
+
+
+def _facts(slices: str, pixels: str, folds: int, learning_rate: float | str, **given: Any) -> list[str]:
+    scale = "on one fixed scale" if pixels == "fixed" else "each scaled to its own range"
+    protocol = f"{folds}-fold cross-validation" if folds > 1 else "one split"
+    options = [f"learning rate {learning_rate}", f"batches of {given['batch_size']}"]
+    options += ["warm-up and cosine decay"] * given["cosine_decay"] + ["groups weighed equally"] * given[
+        "class_weights"
     ]
-    return " ".join([*sentences, *cohort.notes])
+    return [
+        f"the input was {slices[0].lower()}{slices[1:]} "
+        f"This gave {given['inputs']} from {given['people']} people, {scale}.",
+        f"results come from {protocol} by person, with {given['people split']} people for training, validation and test"
+        f"{' in the first fold' * (folds > 1)} (seed {given['seed']}).",
+        f"the network had {given['parameters']:,} parameters.",
+        f"training ran for {given['epochs']} epochs with {given['optimizer']} ({', '.join(options)}), and kept the "
+        "epoch with the best mean of accuracy and balanced accuracy on the validation set.",
+    ]

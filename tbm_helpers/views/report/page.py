@@ -4,7 +4,7 @@ It takes only the tables and figures named here, never whatever lies in the run'
 """
 
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +24,17 @@ SECTIONS = [
             "figures/leak_by_spacing.png": "How easily a slice gives its owner away, by the distance between slices.",
         },
     ),
-    ("What the network is given", "04", {"figures/axial_coverage.png": "Where the axial slices lie."}),
     (
         "The paper's main model",
         "06",
-        {"figures/model2_learning.png": "Learning curves.", "figures/model2_confusion.png": "Answers for test slices."},
+        {
+            "figures/model2_coverage.png": "Where model 2's slices lie in the brain.",
+            "tables/model2_layers.csv": "The layers of model 2, as it was trained.",
+            "figures/model2_learning.png": "Its loss and accuracy after each epoch, under both splits.",
+            "figures/model2_confusion.png": "Its answer for each test slice, by the slice's true diagnosis.",
+        },
     ),
+    ("The model with small kernels", "07", {"tables/model3_layers.csv": "The layers of model 3, as it was trained."}),
     (
         "All models on the same people",
         "10",
@@ -43,7 +48,7 @@ SECTIONS = [
         "Where the groups differ",
         "09",
         {
-            "figures/differences.png": "Voxel by voxel, adjusted for age and sex where they are known.",
+            "figures/differences.png": "Voxel by voxel, under the model that the methods give.",
             "figures/region_effects.png": "Region by region.",
         },
     ),
@@ -55,24 +60,16 @@ SECTIONS = [
 ]
 
 
-def finished(folders: Sequence[Path]) -> list[str]:
-    """The numbers of the notebooks that have left something for the report."""
-    return [
-        n for _, n, captions in SECTIONS if any((folder / name).exists() for folder in folders for name in captions)
-    ]
-
-
 def write_report(
-    path: Path, cohort: Cohort, lead: str, tables: Mapping[str, pd.DataFrame], methods: str, folders: Sequence[Path]
+    path: Path, cohort: Cohort, lead: str, tables: Mapping[str, pd.DataFrame], methods: str, current: Collection[str]
 ) -> list[str]:
-    """Write the page, taking each file from the first of `folders` that has it. Returns the notebooks not yet run."""
-    sections, missing = [], []
+    """Write the page from the `current` files in its folder. Returns the notebooks whose sections are missing."""
+    sections, missing = [], set()
     for title, notebook, captions in SECTIONS:
-        paths = {name: folder / name for folder in reversed(folders) for name in captions if (folder / name).exists()}
-        items = [_item(paths[name]) | {"caption": caption} for name, caption in captions.items() if name in paths]
+        items = [_item(path.parent / name) | {"caption": text} for name, text in captions.items() if name in current]
         items = [item for item in items if "picture" in item or len(item["table"])]
         sections += [{"title": title, "items": items}] if items else []
-        missing += [] if items else [notebook]
+        missing |= set() if items else {notebook}
     page = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True).get_template("page.html")
     content = {"cohort": cohort, "lead": lead, "tables": tables, "sections": sections, "methods": methods}
     with atomic(path) as partial:

@@ -14,7 +14,7 @@ from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.data.grid import AXES
 from tbm_helpers.errors import InputError
 from tbm_helpers.learning.slices import plan_slices
-from tbm_helpers.settings import Slicing
+from tbm_helpers.settings import Settings
 from tbm_helpers.views.style import GROUP_COLOURS
 from tbm_helpers.views.widgets.brain import CROSSHAIR, LANDMARKS, SLICE_MARK, Anatomy, Pane, Voxel
 from tbm_helpers.views.widgets.canvas import FAINT, INK, WIDTH, Canvas, shortened
@@ -33,7 +33,7 @@ def browse(
     units: str = "",
     *,
     show: str | None = None,
-    settings: Slicing | None = None,
+    settings: Settings | None = None,
 ) -> "Browser":
     """Browse people, group means and differences, and any `overlay` on the cohort's grid.
 
@@ -45,10 +45,10 @@ def browse(
 
 
 class Browser(Panel):
-    def __init__(self, cohort: Cohort, overlay: Layer | None, show: str | None, settings: Slicing | None) -> None:
+    def __init__(self, cohort: Cohort, overlay: Layer | None, show: str | None, settings: Settings | None) -> None:
         super().__init__()
         self.cohort, self.brain, self.layers = cohort, Anatomy(cohort), Layers(cohort, self.say)
-        self.cuts = plan_slices(cohort, "axial", settings).cuts
+        self.cuts = plan_slices(cohort, "axial", **(settings or Settings()).slicing).cuts
         self._views = self._list_views(overlay)
         first = show or (list(self._views)[-1] if overlay else PERSON)
         if first not in self._views:

@@ -12,7 +12,7 @@ from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.errors import InputError
 from tbm_helpers.learning.slices import paper_rows, plan_slices, slice_table
 from tbm_helpers.learning.splits import PARTITIONS, Split, make_splits
-from tbm_helpers.settings import Settings, resolve
+from tbm_helpers.settings import Settings
 from tbm_helpers.views.style import PARTITION_COLOURS
 from tbm_helpers.views.widgets.canvas import FAINT, INK, PAPER, WIDTH, Canvas
 from tbm_helpers.views.widgets.panel import Panel, row, scan_picker
@@ -24,21 +24,21 @@ _PITCH = (WIDTH - 12) // _ACROSS
 
 def network_view(cohort: Cohort, settings: Settings | None = None) -> "NetworkView":
     """A person's axial slices as the network gets them. With a run's `settings`, the partitions are that run's."""
-    return NetworkView(cohort, settings or resolve({}))
+    return NetworkView(cohort, settings or Settings())
 
 
 class NetworkView(Panel):
     def __init__(self, cohort: Cohort, settings: Settings) -> None:
         super().__init__()
-        self.cohort, self.recipe = cohort, plan_slices(cohort, "axial", settings)
+        self.cohort, self.recipe = cohort, plan_slices(cohort, "axial", **settings.slicing)
         self.table = slice_table(cohort, self.recipe)
         if settings.paper_sizes:
             self.table = self.table.iloc[paper_rows(self.table, "axial", settings.seed)]
         self._planes = lru_cache(maxsize=1)(lambda scan: cohort.planes(scan, self.recipe.cuts))
         self._unsplit = ""
         try:
-            self.by_slice = self._partitions(make_splits(self.table, "slice", settings)[0])
-            self.by_person = [self._partitions(split) for split in make_splits(self.table, "subject", settings)]
+            self.by_slice = self._partitions(make_splits(self.table, "slice", **settings.splitting)[0])
+            self.by_person = list(map(self._partitions, make_splits(self.table, "subject", **settings.splitting)))
         except InputError as error:
             self.by_slice, self._unsplit = self._partitions(None), str(error)
             self.by_person = [self.by_slice]

@@ -1,0 +1,71 @@
+"""What a worker does: load the network that the notebook built, train it on one split, and store the result."""
+
+import gc
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tbm_helpers.learning.slices import SliceSet
+from tbm_helpers.learning.splits import Split
+from tbm_helpers.learning.training.classifier import Classifier
+from tbm_helpers.learning.training.devices import choose_devices, count_gpus, dtype_policy
+from tbm_helpers.learning.training.trained import load_start
+from tbm_helpers.settings import Machine, Training
+from tbm_helpers.storage import write_table
+from tbm_helpers.store import Store
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    start: Path  # the network and the slices are folders of the store, named by their content
+    slices: Path
+    split: Split
+    plan: Training
+    store: Store
+
+    @property
+    def inputs(self) -> list[Any]:
+        rows = [self.split.train.tolist(), self.split.validation.tolist()]
+        return [self.start.name, self.slices.name, rows, self.plan.model_dump()]
+
+    @property
+    def folder(self) -> Path:
+        return self.store.place("fits", self.inputs)
+
+
+def work(jobs: Sequence[Job], machine: Machine, lane: int) -> None:
+    from tbm_helpers.learning.training.backend import keras
+
+    devices = choose_devices(machine, count_gpus())
+    device = devices[lane % len(devices)]
+    for job in jobs:
+        with keras.device(device):
+            job.store.keep("fits", job.inputs, lambda folder, job=job: _fit(job, device, folder))  # type: ignore[misc]
+        for suffix in (".npz", ".csv"):
+            job.folder.with_suffix(suffix).unlink(missing_ok=True)
+        gc.collect()  # a Keras model is full of cycles, and holds its optimiser's memory until then
+
+
+def _fit(job: Job, device: str, folder: Path) -> None:
+    from tbm_helpers.learning.training.backend import keras
+    from tbm_helpers.learning.training.epochs import train
+
+    slices, split = SliceSet.load(job.slices), job.split
+    network = load_start(job.start, dtype_policy(job.plan.precision, device))
+    learn, check = ((slices.pixels[rows], slices.targets[rows]) for rows in (split.train, split.validation))
+    write_table(folder / "history.csv", train(network, learn, check, job.plan, job.folder.with_suffix(".npz")))
+
+    # A copy in float32 runs on any machine, and has no optimiser, whose memory would triple the file.
+    kept = keras.saving.load_model(job.start / "start.keras", compile=False)
+    kept.set_weights(network.get_weights())
+    seen = np.union1d(split.train, split.validation)
+    people = tuple(sorted(set(slices.table.participant_id.iloc[seen])))
+    classifier = Classifier(kept, tuple(slices.groups), slices.recipe, people)
+    classifier.save(folder)
+    unseen = np.setdiff1d(np.arange(len(slices.pixels)), seen)
+    values = np.full((len(slices.pixels), len(slices.groups)), np.nan, np.float32)
+    values[unseen] = classifier.predict(slices.pixels[unseen])
+    np.save(folder / "probabilities.npy", values)
