@@ -1,7 +1,7 @@
 """Errors that are shown as their message alone, in a terminal and in a notebook."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 _OPTIONS = re.compile(r"`tbm [^`]*`|`-p (\w+)(?: ([^`]+))?`|`?--(data|labels|out|profile|template)\b`?")
@@ -17,6 +17,11 @@ def in_notebook_terms(message: str) -> str:
         return f"`{name} = {value if value.isdigit() else repr(value)}`" if value else f"`{name}`"
 
     return _OPTIONS.sub(parameter, message)
+
+
+def printable(lines: Iterable[str]) -> str:
+    """File names and cells are the user's text, and must not drive a terminal."""
+    return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
 
 
 class MessageOnly(BaseException):

@@ -12,7 +12,7 @@ from tbm_helpers.reading import Reading
 
 # The parameters that hold a path, and the words that each takes in place of one.
 PATHS = {
-    "data": ("oasis-vbm",),
+    "data": ("oasis", "oasis-vbm"),
     "template": ("auto", "mni", "study"),
     "weights": ("hub", "none"),
     **dict.fromkeys(["labels", "anatomy", "out", "store"], ()),
@@ -89,7 +89,7 @@ class Machine(Parameters):
 class Source(Reading):
     """What decides a run's cohort, with the seed of a simulation or of a study template."""
 
-    data: str | None = Field(None, description="Maps or T1 scans; none simulates a cohort")
+    data: str | None = Field(None, description="Maps or T1 scans; `oasis` downloads some, and none simulates a cohort")
     labels: str | None = Field(None, description="The table of diagnoses")
     template: str = Field("auto", description="For T1 scans: `auto`, `mni`, `study` or a file")
     subjects: int = Field(90, ge=15, le=10_000, description="People to simulate")
@@ -122,7 +122,8 @@ class Settings(Machine, Training, Splitting, Slicing, Source):
     @field_validator(*PATHS, mode="before")
     @classmethod
     def _absolute(cls, value: Any, info: ValidationInfo) -> Any:
-        if not isinstance(value, str | Path) or value in PATHS[str(info.field_name)]:
+        own_folder = info.field_name == "data" and isinstance(value, str) and Path(value).exists()
+        if not isinstance(value, str | Path) or (value in PATHS[str(info.field_name)] and not own_folder):
             return value
         if not str(value).strip():
             raise ValueError("the path is empty")

@@ -10,7 +10,7 @@ import pandas as pd
 from tbm_helpers.data.checks import describe_grid
 from tbm_helpers.data.cohort import GROUPS, Cohort, Contents
 from tbm_helpers.data.files.scales import SCALES
-from tbm_helpers.errors import InputError
+from tbm_helpers.errors import InputError, printable
 
 _SPACES = {
     "mni": "MNI, so the atlas fits",
@@ -128,8 +128,7 @@ class Inspection(Contents):
         for title, entries in sections.items():
             lines += ["", title, *(f"- {entry}" for entry in entries)] if entries else []
         lines += [] if self.problems else ["", "No problems found."]
-        # File names and cells are the user's text, and must not drive a terminal.
-        return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+        return printable(lines)
 
     def _left_out(self) -> list[str]:
         entries = []

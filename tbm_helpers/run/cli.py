@@ -22,7 +22,9 @@ def parser() -> argparse.ArgumentParser:
         return added
 
     def cohort(added: argparse.ArgumentParser, required: bool = True) -> None:
-        added.add_argument("--data", required=required, metavar="PATH", help="a folder, a zip, a table or oasis-vbm")
+        added.add_argument(
+            "--data", required=required, metavar="PATH", help="a folder, a zip, a table, oasis or oasis-vbm"
+        )
         added.add_argument("--labels", metavar="FILE", help="the diagnoses, unless the folder has participants.tsv")
 
     def picture(added: argparse.ArgumentParser, what: str) -> None:

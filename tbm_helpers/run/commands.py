@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from tbm_helpers.errors import InputError
+from tbm_helpers.errors import InputError, printable
 from tbm_helpers.run.folder import project_folder
 from tbm_helpers.settings import PROFILES, Settings
 from tbm_helpers.storage import atomic, digest, read_own_table, write_table
@@ -71,17 +71,18 @@ def simulate(arguments: Namespace) -> None:
 
 
 def slices(arguments: Namespace) -> None:
+    from tbm_helpers.data.files.layouts import require_apart
     from tbm_helpers.data.loading import load_cohort
     from tbm_helpers.learning.export import export_slices
     from tbm_helpers.learning.slices import plan_slices
 
     settings = Settings(**_given(arguments))
+    require_apart(Path(arguments.out), str(settings.data))
     cohort = load_cohort(str(settings.data), settings.labels, settings.reading)
     recipe = plan_slices(cohort, arguments.view, **settings.slicing)
     index = export_slices(cohort, recipe, Path(arguments.out), **settings.splitting)
     print(f"Wrote {len(index)} slices of {cohort.origin} and index.csv to {arguments.out}\n{recipe.note}")
-    if len(cohort.excluded):
-        print(f"{len(cohort.excluded)} scans or rows were left out; `tbm check` lists them.")
+    print(printable(f"- {line}" for line in cohort.account))
 
 
 def jacobian(arguments: Namespace) -> None:
@@ -96,11 +97,15 @@ def jacobian(arguments: Namespace) -> None:
         with atomic(out) as partial:
             warp_jacobian(arguments.warp).to_filename(partial)
     else:
+        from tbm_helpers.data.files.layouts import require_apart
         from tbm_helpers.learning.training.devices import cluster
         from tbm_helpers.morphometry.registration.batch import make_maps
         from tbm_helpers.morphometry.registration.scans import scans_from_paths
 
+        for folder in arguments.scans if "derivatives" not in out.parts else ():  # BIDS' own place for maps
+            require_apart(out, folder)
         scans = scans_from_paths(arguments.scans, arguments.labels, settings.reading)
+        print(printable(scans.attrs["account"]), flush=True)
         with cluster(settings):
             make_maps(
                 scans, out, settings.template, settings.seed, settings.jobs, orientation=settings.orientation, add=True

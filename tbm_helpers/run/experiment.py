@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from textwrap import fill
@@ -68,7 +68,11 @@ class Run:
 
     @cached_property
     def cohort(self) -> Cohort:
-        return self.maps.cohort()
+        cohort = self.maps.cohort()
+        if self.input is None or self.input is self.maps:
+            return cohort
+        of_maps = [line for line in cohort.account if line.startswith(("Image files", "The brains"))]
+        return replace(cohort, account=(*self.input.account, f"After registration: {' '.join(of_maps)}"))
 
     @property
     def inspection(self) -> Inspection:

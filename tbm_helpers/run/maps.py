@@ -26,7 +26,12 @@ def open_folder(settings: Settings) -> tuple[RunFolder, Inspection | None]:
         raise InputError(f"{settings.weights}: there is no such folder. Set weights to a folder, `hub` or `none`.")
     if settings.data is None:
         return claim(settings, {"fingerprint": None, "simulated": True}), None
-    found = _inspect(settings.data, settings.labels, settings.reading, next(candidates(settings)).store(settings))
+    from tbm_helpers.data.files.layouts import require_apart
+
+    wanted = next(candidates(settings))
+    for written in (wanted.folder, wanted.store(settings).folder):
+        require_apart(written, settings.data)
+    found = _inspect(settings.data, settings.labels, settings.reading, wanted.store(settings))
     fingerprint = found.fingerprint
     if Path(settings.template).is_absolute():
         fingerprint += _hash_template(Path(settings.template))
@@ -48,7 +53,8 @@ def open_maps(settings: Settings, run: RunFolder, given: Inspection | None) -> I
                 make_maps(given.scans, folder, settings.template, settings.seed, settings.jobs, **how)  # type: ignore[arg-type]
         elif not (folder / "participants.tsv").exists():
             simulate_maps(settings, folder)
-    return _inspect(folder, None, Reading(visits=settings.visits), store)
+    # Who is who has been settled, so these ids are taken whole.
+    return _inspect(folder, None, Reading(visits=settings.visits, twins=settings.twins, person_pattern=".+"), store)
 
 
 def simulate_maps(settings: Settings, folder: Path) -> None:

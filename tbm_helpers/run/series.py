@@ -9,7 +9,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from tbm_helpers.errors import InputError
+from tbm_helpers.errors import InputError, printable
 from tbm_helpers.learning.training.devices import choose_devices, count_gpus_apart, describe
 from tbm_helpers.run.execution import execute
 from tbm_helpers.run.folder import project_folder
@@ -63,6 +63,8 @@ def run_series(given: Mapping[str, Any], only: str | None = None) -> Path:
     results, typed = Results(run.folder), settings.model_dump(mode="json", include=set(given))
     print(f"Run: {run.folder}\nStore, shared with other runs: {run.store(settings).folder}")
     print(f"Profile: {settings.profile}; data: {settings.data or 'simulated'}", flush=True)
+    if inspection:
+        print(printable(f"- {line}" for line in (*inspection.account, *inspection.warnings)), flush=True)
     with _alone(run.folder):
         if not all(_finished(notebook, results, typed) for notebook in notebooks):
             device = describe(choose_devices(settings, count_gpus_apart() if gpus is None else gpus))

@@ -89,3 +89,16 @@ def test_heavy_libraries_load_only_when_used(module, heavy):
     subprocess.run(
         [sys.executable, "-c", f"import sys, tbm_helpers.{module}; assert {heavy!r} not in sys.modules"], check=True
     )
+
+
+@pytest.mark.parametrize("command", [["run", "--data"], ["slices", "--data"], ["jacobian"]])
+def test_an_output_folder_inside_the_data_is_refused(command, maps, capsys):
+    assert main([*command, "maps", "--out", "maps/results"]) == 2
+    assert "inside the data" in capsys.readouterr().err
+    assert not (maps / "results").exists()
+
+
+def test_a_folder_called_oasis_is_read_and_nothing_is_downloaded(tmp_path):
+    assert Settings(data="oasis").data == "oasis"
+    (tmp_path / "oasis").mkdir()
+    assert Settings(data="oasis").data == str(tmp_path / "oasis")

@@ -20,6 +20,7 @@ def test_the_report_stands_alone_and_shows_no_single_person(smoke):
     for words in ("simulated", "not for diagnosis", "for 1 epochs with Adam", "mobilenet", "Medial slices fail"):
         assert words in page
     assert "are missing" not in page
+    assert "Image files or series: 30 found, 30 used" in page
 
 
 def test_every_figure_is_saved_as_png_and_pdf(smoke):

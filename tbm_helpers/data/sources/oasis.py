@@ -26,8 +26,9 @@ PACKED = re.compile(r"(^|/)(?![^/]*freesurfer)[^/]*disc[ _-]?\d+[^/]*\.(tar\.gz|
 MIN_AGE = 60
 SERVER = "https://download.nrg.wustl.edu/data"
 TERMS = (
-    "By using them you accept OASIS' data use terms (https://sites.wustl.edu/oasisbrains): don't try to identify "
-    "anyone, and acknowledge OASIS-1 (Marcus et al. 2007, doi:10.1162/jocn.2007.19.9.1498) and its grants."
+    "By using them you accept OASIS' data use terms (https://sites.wustl.edu/oasisbrains/home/access/), so read "
+    "them: they are for research, and you may not pass the data on or try to identify anyone.\n"
+    "In a publication, acknowledge OASIS-1 (Marcus et al. 2007, doi:10.1162/jocn.2007.19.9.1498) and its grants."
 )
 _GB_A_DISC = 15.8 / 12
 _FACTS = re.compile(r"(?:^|/)(OAS1_\d{4}_MR\d)\.txt$")

@@ -16,6 +16,7 @@ from tbm_helpers.data.atlas import Atlas
 from tbm_helpers.data.checks import outlying
 from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.data.grid import Grid
+from tbm_helpers.data.likeness import fine_detail
 from tbm_helpers.errors import InputError
 from tbm_helpers.learning.linear.severity import Preparation, SeverityModel, fit_severity
 from tbm_helpers.learning.slices import groups_in
@@ -28,11 +29,6 @@ FILE = "predictor.npz"
 NOTICE = "For research, not for diagnosis."
 SKETCH = 4000  # voxels kept of each training scan, to know it again
 SAME_PERSON = 0.7  # docs/predict.md gives the correlations of rescans and of strangers
-
-
-def _fine_detail(rows: np.ndarray, mask: np.ndarray, voxel_mm: np.ndarray) -> np.ndarray:
-    """What smoothing takes away. It tells people apart, where large ventricles would make strangers look alike."""
-    return rows - Preparation("tbm", 16, False).of(rows, mask, voxel_mm)
 
 
 def _sketch(detail: np.ndarray) -> np.ndarray:
@@ -59,7 +55,7 @@ class RecommendedModel:
         average = voxels.values.mean(axis=0)
         # A training scan is part of the mean, which draws it nearer than a new one would be.
         departures = (voxels.values - average) * len(voxels.values) / (len(voxels.values) - 1)
-        detail = _fine_detail(departures, voxels.mask, voxels.grid.voxel_mm)
+        detail = np.stack([fine_detail(row, voxels.mask, voxels.grid.voxel_mm) for row in departures])
         controls = voxels.regions.loc[cohort.people.index[cohort.people.diagnosis == classes[0]]]
         arrays = {"affine": cohort.grid.affine, "brain": cohort.mask, "average": average}
         arrays |= {"sketches": _sketch(detail).astype(np.float16), "traits": _traits(departures, detail).to_numpy()}
@@ -126,7 +122,7 @@ class RecommendedModel:
         }
 
         departure = measures["tbm"][None] - self.arrays["average"]
-        detail = _fine_detail(departure, summariser.mask, summariser.grid.voxel_mm)
+        detail = fine_detail(departure[0], summariser.mask, summariser.grid.voxel_mm)[None]
         traits = _traits(departure, detail)
         usual = pd.DataFrame(self.arrays["traits"], columns=traits.columns)
         likeness = self.arrays["sketches"].astype(np.float32) @ _sketch(detail)[0]
