@@ -39,7 +39,6 @@ def audit_split(table: pd.DataFrame | str | Path, person_pattern: str | None = N
     rows = _read(table, columns)
     people = {name: person_of(name, person_pattern) for name in rows.person.unique()}
     related = {} if person_pattern else families(dict.fromkeys(people.values()))
-    related = related if len(related) > 1 else {}
     head = {member: head for head, members in related.items() for member in members}
     keys = rows.person.map({name: " ".join(person_key(head.get(who, who))) or name for name, who in people.items()})
     rows = rows.assign(person=rows.groupby(keys).person.transform("first"))

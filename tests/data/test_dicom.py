@@ -9,7 +9,7 @@ import dcm2niix
 import numpy as np
 import pydicom
 import pytest
-from cohort_files import write_rows
+from cohort_files import t1, write_folder, write_rows
 from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
 
 from tbm_helpers.data.files.volumes import read_volume
@@ -143,3 +143,11 @@ def test_without_a_table_the_patient_id_names_the_person_unless_it_was_wiped(tmp
         write_series(tmp_path / "export" / folder, head(seed), patient, day=f"203{seed}0214")
     for paths in ([tmp_path / "export"], sorted((tmp_path / "export").iterdir())):
         assert list(scans_from_paths(paths).participant_id) == people
+
+
+def test_scans_that_were_converted_already_go_before_their_dicom(tmp_path):
+    write_folder(tmp_path / "study", t1, "{0}/ses-1/{0}_T1w.nii")
+    for day in ("20310214", "20320101"):
+        write_series(tmp_path / "study" / "dicom" / "sub-1" / day, head(0), day=day)
+    found = inspect_cohort(tmp_path / "study")
+    assert not found.problems and found.scans.path[0].endswith("ses-1/sub-1_T1w.nii")

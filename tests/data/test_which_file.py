@@ -34,6 +34,9 @@ RAW = "{0}/anat/{0}_T1w.nii"
     [
         (RAW, "derivatives/fmriprep/{0}/anat/{0}_space-MNI152NLin2009cAsym_desc-preproc_T1w.nii"),
         (RAW, "derivatives/fmriprep/{0}/anat/{0}_desc-preproc_T1w.nii"),
+        (RAW, "derivatives/freesurfer/{0}/mri/norm.nii"),
+        (RAW, "{0}/func/{0}_task-rest_space-T1w_boldref.nii"),
+        ("{0}/norm.nii", "{0}/orig.nii"),
         (RAW, "sourcedata/{0}/anat/{0}_T1w.nii"),
         ("{0}/{0}_desc-preproc_T1w.nii", "{0}/{0}_space-MNI152Lin_desc-preproc_T1w.nii"),
         ("{0}_run-2_T1w.nii", "{0}_run-10_T1w.nii"),
@@ -44,7 +47,9 @@ RAW = "{0}/anat/{0}_T1w.nii"
         ("m06/{0}.nii", "m12/{0}.nii"),
         *[
             (f"{{0}}_ses-{first}_T1w.nii", f"{{0}}_ses-{later}_T1w.nii")
-            for first, later in map(str.split, ["pre post", "initial followup", "6mo 1yr", "wk8 M03", "baseline A"])
+            for first, later in map(
+                str.split, ["pre post", "test retest", "initial followup", "6mo 1yr", "wk8 M03", "baseline A"]
+            )
         ],
     ],
 )

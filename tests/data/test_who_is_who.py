@@ -145,3 +145,10 @@ def test_many_lone_files_beside_many_lone_rows_stop_the_run(tmp_path):
 def test_no_spelling_of_an_id_or_its_visit_makes_a_new_person(number, visit):
     spellings = [form.format(number) + visit for form in ("ab{:03}", "AB_{:03}", "Ab-{:03}", "sub-ab{:03}")]
     assert {names.person_key(names.person_of(text)) for text in spellings} == {("ab", f"{number:03}")}
+
+
+def test_an_id_that_looks_like_a_date_is_not_the_day_of_the_scan(tmp_path):
+    ids = [str(20010101 + n) for n in range(10)]
+    write_folder(tmp_path, ids=ids, diagnoses=GROUPS)
+    write_rows(tmp_path / "participants.tsv", "id,dx,date", zip(ids, GROUPS, ["2031-02-14"] * 10, strict=True))
+    assert list(load_cohort(tmp_path).scans.participant_id) == ids

@@ -43,7 +43,16 @@ def audit_of(training, test, **options):
 
 
 @pytest.mark.parametrize(
-    "ids", ["P01_bl P01_m12", "002_S_0295 002S0295", "sub-01 sub01", "P01_20190101 p-01_year1", "ab12 AB_12"]
+    "ids",
+    [
+        "P01_bl P01_m12",
+        "002_S_0295 002S0295",
+        "sub-01 sub01",
+        "P01_20190101 p-01_year1",
+        "ab12 AB_12",
+        "P01_1 P01_2",
+        "P01 P01b",
+    ],
 )
 def test_two_spellings_or_visits_of_one_person_leak(ids):
     assert len(audit_of(ids.split()[:1], ids.split()[1:]).shared_people) == 1

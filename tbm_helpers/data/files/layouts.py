@@ -1,6 +1,7 @@
 """Finding the volumes and the label table in whatever `--data` names."""
 
 import json
+import os
 import posixpath
 import re
 from dataclasses import dataclass, field, replace
@@ -93,7 +94,9 @@ def require_apart(out: Path, data: Source) -> None:
 
 
 def _explore(root: Path, everything: dict[str, str], reading: Reading) -> Layout:
-    files, left_out = _unpacked({name: at for name, at in everything.items() if not _NOT_MAPS.search(name)})
+    cached = f"{archives.cache().folder}{os.sep}"
+    visible = {name: at for name, at in everything.items() if not (_NOT_MAPS.search(name) or at.startswith(cached))}
+    files, left_out = _unpacked(visible)
     volumes, series = _volumes(files), dicom.candidates(files)
     patients: dict[str, str] = {}
     if volumes:
@@ -104,6 +107,8 @@ def _explore(root: Path, everything: dict[str, str], reading: Reading) -> Layout
         series = {name: source for name, source in series.items() if name not in spent}
     if series:
         converted, patients, others = dicom.convert(series, reading)
+        if not volumes and (damaged := [name for name, reason in others if reason == dicom.DAMAGED]):
+            raise InputError(f"{root}: {dicom.DAMAGED}: {'; '.join(damaged)}. Copy those again, or remove them.")
         volumes, left_out = volumes | converted, left_out + others
     by_depth = sorted(files, key=lambda name: name.count("/"))
     tables = [name for name in by_depth if TABLE.search(name) and not posixpath.basename(name).startswith("~$")]

@@ -112,6 +112,8 @@ def best_versions(own: list[Match], reading: Reading, findings: Findings) -> lis
     preferred = reading.preferred([match.name for match in own])
     own = best(own, lambda match: match.name not in preferred, "another of this person's files is preferred")
     own = best(own, lambda match: not names.role(match.name), "not named as a scan, as another of this person's is")
+    if not all(visits.date_in(match.name) for match in own):
+        own = best(own, lambda match: match.converted, "DICOM of a person who also has a converted scan")
     versions = defaultdict(list)
     for match, occasion in zip(own, _occasions(own), strict=True):
         versions[occasion].append(match)

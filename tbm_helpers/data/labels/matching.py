@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tbm_helpers.data.files import archives
 from tbm_helpers.data.files.layouts import Layout, choose_volumes
-from tbm_helpers.data.labels import names, visits
+from tbm_helpers.data.labels import names
 from tbm_helpers.data.labels.diagnoses import Diagnosis, diagnose
 from tbm_helpers.data.labels.rows import Labels, Row, read_sessions
 from tbm_helpers.data.labels.visit_rows import rows_of_visit
@@ -183,7 +183,7 @@ def _by_name(layout: Layout, volumes: dict[str, str], labels: Labels, findings: 
             )
         elif not found:
             findings.excluded.append((name, NO_ROW))
-        elif chosen := named or rows_of_visit(name, visits.date_in(telling), people[found[0]]):
+        elif chosen := named or rows_of_visit(name, telling, people[found[0]]):
             matches += [Match(name, source, row, name in layout.patients) for row in _distinct(chosen)]
         else:
             findings.excluded.append((name, "the label table has no row for this visit"))

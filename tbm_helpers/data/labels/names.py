@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 
 from tbm_helpers.data.files.headers import FOREIGN, READABLE
@@ -21,7 +21,7 @@ _ROLES = {
     "grey_matter": r"^s?m0?wr?[cp]1",
     "tissue": r"^s?m0?wr?[cp][2-6]|(^|_)template$",
     "contrast": r"(^|[_\-.])(t2(star)?w?|flair|pdw|swi|bold|dwi|asl|pet|t1map|magnitude\d?|phasediff)$",
-    "t1": r"(^|[_\-.])m?t1w?([_\-.]|$)|mp-?rage|_mpr|spgr|^(aligned_|slice_)?(norm|orig)$",
+    "t1": r"(^|[_\-.])(?<!space-)m?t1w?([_\-.]|$)|mp-?rage|_mpr|spgr|^(aligned_|slice_)?(norm|orig)$",
 }
 _AROUND_THE_ID = re.compile(
     r"^(s?w?(j|jac)_)?((s?m0?w|w?r|w)[cp][1-6])?|(?i:[_\-.]?((log[_\-]?)?jacobian|(?<![a-z])(t1w?|jac|tbm|template))$)"
@@ -85,7 +85,7 @@ def person_in_name(name: str) -> str:
     return person_of(id_in_name(name))
 
 
-def families(people: Iterable[str]) -> dict[str, list[str]]:
+def families(people: Collection[str]) -> dict[str, list[str]]:
     """Ids that look like visits, by the part that they share: P01_1 and P01_2, P02_1 and P02_2, and so on.
 
     A study has more people than visits, whereas it has fewer sites or groups than people in each.
@@ -94,8 +94,10 @@ def families(people: Iterable[str]) -> dict[str, list[str]]:
     for person in people:
         if parts := re.fullmatch(r"(.*\d[^\W_]*)[\W_]+(?!\d{3})[^\W_]+|(.*\d)[a-zA-Z]", person):
             by_head[parts[1] or parts[2]].append(person)
-    repeated = {head: members for head, members in by_head.items() if len(members) > 1}
-    return repeated if len(repeated) >= max(map(len, repeated.values()), default=0) else {}
+    # The first visit often has no mark at all.
+    found = {head: [head] * (head in people) + members for head, members in by_head.items()}
+    repeated = {head: members for head, members in found.items() if len(members) > 1}
+    return repeated if max(map(len, repeated.values()), default=0) <= max(3, len(found)) else {}
 
 
 def pattern_for(heads: Iterable[str]) -> str:

@@ -2,7 +2,6 @@
 
 import math
 import re
-from datetime import date
 
 from tbm_helpers.data.labels import names, visits
 from tbm_helpers.data.labels.rows import Row
@@ -12,8 +11,12 @@ from tbm_helpers.data.sources.conventions import adni_number
 SAME_VISIT_DAYS = 180
 
 
-def rows_of_visit(name: str, day: date | None, rows: list[Row]) -> list[Row]:
-    """Those of a person's rows that describe this file: by image id, by date, by visit, or else the baseline."""
+def rows_of_visit(name: str, telling: str, rows: list[Row]) -> list[Row]:
+    """Those of a person's rows that describe this file: by image id, by date, by visit, or else the baseline.
+
+    `telling` is its name without the folders that the whole cohort lies in.
+    """
+    day = visits.date_in(telling.replace(rows[0].person, ""))  # an id can look like a date
     if (image := adni_number("I", name)) and (same := [row for row in rows if row.image == image]):
         return same
     if day and (gaps := [(abs((row.day - day).days), row) for row in rows if row.day]):

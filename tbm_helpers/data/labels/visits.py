@@ -58,13 +58,13 @@ def date_in(name: str) -> date | None:
 def visit_time(visit: str) -> tuple[str, float] | None:
     """A visit's unit, and its time in that unit. Stages such as the baseline fit any unit, and have none."""
     text = re.sub(r"^(ses-|4_(?=[a-z]))", "", visit.strip().casefold())
-    for words, time in _STAGES.items():
+    for words, time in (_STAGES | {"test|before": 0}).items():
         if re.fullmatch(words, text):
             return "", time
     if not (parts := re.fullmatch(r"(\D*?)[_ -]*(\d+(?:\.\d+)?)?[_ -]*(\D*)", text)):
         return None
     word, count = parts[1] + parts[3], float(parts[2] or 0)
-    if re.fullmatch(f"{_LATER}|final|last", word):
+    if re.fullmatch(f"{_LATER}|final|last|after", word):
         return "", _AFTER_ALL + count
     if not parts[2]:
         return None

@@ -28,20 +28,12 @@ SECOND_CHOICES = {
     r"(^|/)sourcedata/": "in sourcedata, which is no part of a BIDS dataset",
     ALIGNED: "a T1 scan that is already aligned to a template",
     r"_t88_masked": "the skull-stripped version of a scan",
-    r"(^|/)derivatives/.*_T1w\.": "a pipeline's derivative of the raw T1 scan",
+    r"(^|/)derivatives/": "in derivatives, beside the scans that it was made from",
     r"OAS\d_\d{4}_MR\d_mpr-\d": "a single acquisition, where OASIS also gives their average",
 }
 
 # Among versions of one scan, a name that has an earlier mark wins. ADNI's N3 image is the one that Clinica takes.
-_BETTER_VERSIONS = [
-    r"__N3_Br_",
-    r"__Scaled_2_",
-    r"__N3",
-    r"__B1_Correction",
-    r"__GradWarp",
-    r"(^|/)norm\.",
-    r"(^|/)orig\.",
-]
+_BETTER_VERSIONS = ["__N3_Br_", "__Scaled_2_", "__N3", "__B1_Correction", "__GradWarp"]
 
 
 def study_id(text: str) -> str | None:
@@ -74,4 +66,5 @@ def stored_axes(name: str) -> str | None:
 
 def version_rank(name: str) -> list[bool]:
     """Sorts the versions of one scan, the best first."""
-    return [not re.search(mark, name) for mark in _BETTER_VERSIONS]
+    uncorrected = bool(re.search(r"(^|/)orig\.", name))  # FreeSurfer's, beside its norm
+    return [*(not re.search(mark, name) for mark in _BETTER_VERSIONS), uncorrected]

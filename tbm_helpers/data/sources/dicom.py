@@ -9,7 +9,7 @@ import shutil
 import tempfile
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from typing import Any
 from isal import igzip
 
 from tbm_helpers.data.files import archives
+from tbm_helpers.data.labels import names
 from tbm_helpers.errors import InputError
 from tbm_helpers.progress import progress
 from tbm_helpers.reading import Reading
@@ -28,8 +29,9 @@ _NAME = re.compile(r"(^|/)(?!DICOMDIR$)([^./]+|[^/]+\.(dcm|dicom|ima|mr|dic|\d+)
 _T1 = re.compile(r"t1(?!\d)|mp[_ -]?rage|mpr|spgr|bravo|tfl3d", re.IGNORECASE)
 _NOT_T1 = re.compile(r"t2|flair|locali[sz]er|scout|survey|calib|map|(?<![a-z])(gad|gd|\+c)(?![a-z])", re.IGNORECASE)
 _UNEVEN = re.compile(r"Missing images|Interslice distance varies", re.IGNORECASE)
+DAMAGED = "a T1 series with missing or damaged files"
 _FEWEST_SLICES, _LONGEST_ECHO_MS = 30, 30
-_VERSION = 1  # raise it when `Series` or its rules change, so that stored ones are not believed
+_VERSION = 2  # raise it when `Series` or its rules change, so that stored ones are not believed
 
 
 @dataclass
@@ -63,11 +65,10 @@ def candidates(files: Mapping[str, str]) -> dict[str, str]:
 
 
 def _is_marked(source: str) -> bool:
-    try:
-        with archives.open_source(source) as stream:
-            return stream.read(132)[128:] == b"DICM"
-    except OSError:
-        return False  # a dead link is no scan
+    if not archives.exists(source):
+        return False  # a dead link
+    with archives.naming(source), archives.open_source(source) as stream:
+        return stream.read(132)[128:] == b"DICM"
 
 
 def convert(files: Mapping[str, str], reading: Reading) -> tuple[dict[str, str], dict[str, str], list[tuple[str, str]]]:
@@ -78,21 +79,17 @@ def convert(files: Mapping[str, str], reading: Reading) -> tuple[dict[str, str],
     stamps = [(source, archives.stamp(source)) for source in sources]
     index = store.keep("dicom-index", [_VERSION, list(files), stamps], partial(_write_index, files))
     chosen, left_out = _choose([Series(**fields) for fields in read_json(index / "series.json")], reading)
-    volumes, patients, problems = {}, {}, []
+    volumes, patients = {}, {}
     for series in progress(chosen, doing="Converting DICOM", unit="scans"):
         inputs = [dcm2niix.__version__, [stamps[at] for at in series.files]]
         try:
-            folder = store.keep(
-                "dicom", inputs, partial(_run_dcm2niix, series.name, [sources[at] for at in series.files])
-            )
-        except InputError as error:
-            problems.append(str(error))
+            folder = store.keep("dicom", inputs, partial(_run_dcm2niix, [sources[at] for at in series.files]))
+        except InputError:
+            left_out.append((series.name, DAMAGED))
             continue
         file = f"ses-{series.day}_T1w.nii.gz" if series.day else "T1w.nii.gz"
         name = posixpath.join(series.folder, f"dicom{series.uid}", file)
         volumes[name], patients[name] = str(folder / "T1w.nii.gz"), series.patient
-    if problems:
-        raise InputError("\n".join(problems))
     return volumes, patients, left_out
 
 
@@ -133,15 +130,7 @@ def _describe(folder: str, header: Any) -> Series:
     def text(*tags: str) -> str:
         return " ".join(str(header.get(tag) or "") for tag in tags).strip()
 
-    name, birth = text("PatientName"), text("PatientBirthDate")
-    # Research sites put the study's id where the name goes, and a word with a digit is such an id.
-    private = [re.escape(word) for word in re.split(r"[\^\s,=]+|(?<=[^\W\d])[_-](?=[^\W\d])", name) if len(word) > 1]
-    private = [word for word in private if not re.search(r"\d", word)]
-    if len(birth) == 8:
-        year, month, day = birth[:4], birth[4:6], birth[6:]
-        private += [r"[\W_]?".join(order) for order in ((year, month, day), (day, month, year), (month, day, year))]
-    mark = re.compile(rf"(?<![^\W\d_])(?:(?:{'|'.join(private) or '(?!)'})[_^ ,.-]*?)+(?![^\W\d_])", re.IGNORECASE)
-    hide = partial(mark.sub, "anon" + digest(name, birth, text("PatientID"))[:8])
+    hide = _hiding(text("PatientName"), text("PatientBirthDate"), text("PatientID"))
     return Series(
         folder=hide(folder),
         patient=hide(text("PatientID")),
@@ -158,6 +147,18 @@ def _describe(folder: str, header: Any) -> Series:
         files=[],
         instances=[],
     )
+
+
+def _hiding(name: str, birth: str, patient: str) -> Callable[[str], str]:
+    """A function that puts a pseudonym in place of this name or birth date."""
+    # Research sites put the study's id, such as SUBJ01, where the name goes.
+    is_id = re.search(r"\d", name) and (names.key(name) == names.key(patient) or not re.search(r"\w[\^ ]\w", name))
+    private = [] if is_id else re.findall(r"[^\W\d_]{2,}", name)
+    if re.fullmatch(r"\d{8}", birth):
+        year, month, day = birth[:4], birth[4:6], birth[6:]
+        private += [r"[\W_]?".join(order) for order in ((year, month, day), (day, month, year), (month, day, year))]
+    whole_words = rf"(?<![^\W\d_])(?:{'|'.join(private) or '(?!)'})+(?![^\W\d_])"
+    return partial(re.compile(whole_words, re.IGNORECASE).sub, "anon" + digest(name, birth, patient)[:8])
 
 
 def _obstacle(header: Any, description: str, sequence: str) -> str:
@@ -193,7 +194,7 @@ def _choose(found: Sequence[Series], reading: Reading) -> tuple[list[Series], li
     return chosen, left_out
 
 
-def _run_dcm2niix(name: str, sources: Sequence[str], out: Path) -> None:
+def _run_dcm2niix(sources: Sequence[str], out: Path) -> None:
     import dcm2niix
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -206,9 +207,6 @@ def _run_dcm2niix(name: str, sources: Sequence[str], out: Path) -> None:
         # Of several echoes, the first has the most T1 contrast.
         made = sorted(path for path in Path(scratch).glob("*.nii") if not re.search(r"_ph|_real|_imag|_i\d", path.stem))
         if done.returncode or not made or _UNEVEN.search(done.stdout + done.stderr):
-            raise InputError(
-                f"{name}: dcm2niix can't make one whole volume of this T1 series, so files "
-                "are missing or damaged. Download or copy it again, or remove it."
-            )
+            raise InputError(DAMAGED)
         with made[0].open("rb") as plain, igzip.open(out / "T1w.nii.gz", "wb", compresslevel=1) as packed:
             shutil.copyfileobj(plain, packed)
