@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-Scale = Literal["auto", "plain", "log", "percent", "x100", "x1000", "grey_matter", "t1"]
+Scale = Literal["auto", "plain", "log", "percent", "x100", "x1000", "grey_matter", "tissue", "t1"]
 
 
 def parse_codes(text: str) -> dict[str, str]:
@@ -24,6 +24,10 @@ class Reading(BaseModel):
 
     scale: Scale = Field(
         default="auto", description="What the volumes hold: J, log J, 100(J-1), 100J, 1000J, or no Jacobian"
+    )
+    measure: Literal["jacobian", "tissue"] = Field(
+        default="jacobian",
+        description="Learn from the Jacobian, or from the tissue-weighted map that `tbm jacobian` writes beside it",
     )
     space: Literal["auto", "mni", "adni", "unknown"] = Field(
         default="auto", description="The template space of the maps"

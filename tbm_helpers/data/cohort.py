@@ -18,7 +18,7 @@ from tbm_helpers.data.checks import map_statistics, same_grid
 from tbm_helpers.data.files import archives
 from tbm_helpers.data.files.archives import READERS
 from tbm_helpers.data.files.headers import Header, read_header
-from tbm_helpers.data.files.scales import to_log
+from tbm_helpers.data.files.scales import AMOUNTS, to_log
 from tbm_helpers.data.files.survey import Survey
 from tbm_helpers.data.files.volumes import read_planes, read_stored, read_volume, real_values
 from tbm_helpers.data.grid import Grid
@@ -49,7 +49,7 @@ class Contents:
 
     @property
     def kind(self) -> Literal["jacobian", "grey_matter", "t1"]:
-        return "t1" if self.scale == "t1" else "grey_matter" if self.scale == "grey_matter" else "jacobian"
+        return "t1" if self.scale == "t1" else "grey_matter" if self.scale in AMOUNTS else "jacobian"
 
     @property
     def groups(self) -> tuple[str, ...]:

@@ -21,10 +21,10 @@ from tbm_helpers.data.files.survey import Memo, Survey, describe, survey_files
 from tbm_helpers.data.files.volumes import read_stored, real_values
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.data.inspection import Inspection, account_of_files, count_groups
+from tbm_helpers.data.labels import names
 from tbm_helpers.data.labels.choosing import choose_scans
 from tbm_helpers.data.labels.diagnoses import describe_codes
 from tbm_helpers.data.labels.matching import Findings, Match, diagnosis_folders, match_folders, match_table
-from tbm_helpers.data.labels.names import role
 from tbm_helpers.data.labels.people import SCAN_COLUMNS, hidden_visits, scan_table
 from tbm_helpers.data.labels.rows import Labels, read_labels
 from tbm_helpers.data.likeness import one_brain_two_ids
@@ -87,6 +87,12 @@ def inspect_cohort(data: Data, labels: Any = None, reading: Reading = DEFAULTS, 
         findings.problems += checks.small_groups(count_groups(scans), table.source if table else name)
     scale, misfits = decide_scale(surveys, layout.description.scale if reading.scale == "auto" else reading.scale)
     findings.problems += misfits + (checks.label_images(surveys) if scale == "t1" else [])
+    if (
+        reading.measure == "tissue"
+        and scale not in (None, "t1")
+        and not all(names.stem(f).endswith("_tissue") for f in files)
+    ):
+        findings.problems.append(f"{name}: `-p measure tissue` needs a folder that `tbm jacobian` wrote, or T1 scans.")
     grid = _grid(layout, reading, surveys, findings) if scale not in ("t1", None) else None
     twins = _compare_brains(scans, surveys, reading, scale, findings)
     if not reading.person_pattern:
@@ -154,7 +160,7 @@ def _label(layout: Layout, reading: Reading, findings: Findings) -> tuple[Labels
     if len(ids) > len(people):
         findings.decisions.append(f"{len(ids)} ids name {len(people)} people, since part of an id names a visit.")
     chosen = choose_scans(matches, reading, labels.source if labels else str(layout.root), findings)
-    if any(re.search(ALIGNED, match.name) and role(match.name) == "t1" for match in chosen):
+    if any(re.search(ALIGNED, match.name) and names.role(match.name) == "t1" for match in chosen):
         findings.warnings.append(
             "The T1 scans are already aligned to a template, so their volumes are not the heads' own."
         )
@@ -251,4 +257,5 @@ def _origin(layout: Layout, scans: pd.DataFrame, scale: str | None) -> str:
         return "simulated data"
     studies = set(map(study_of, scans.participant_id))
     study = (studies.pop() if len(studies) == 1 else None) or "your"
-    return f"{study} data" + (": modulated grey matter, not Jacobians" if scale == "grey_matter" else "")
+    unusual = {"grey_matter": ": modulated grey matter, not Jacobians", "tissue": ": tissue-weighted maps"}
+    return f"{study} data" + unusual.get(scale or "", "")

@@ -255,3 +255,14 @@ def test_oasis_vbm_is_read_from_nilearns_folder_as_grey_matter(tmp_path, monkeyp
     assert any("CDR 0.5" in note for note in cohort.notes)
     np.testing.assert_allclose(cohort.read(0).dataobj, BRAIN * np.random.default_rng(1).random(SHAPE), 1e-6)
     assert not capsys.readouterr().out
+
+
+def test_the_tissue_map_beside_a_jacobian_is_read_only_when_it_is_asked_for(tmp_path):
+    with pytest.raises(InputError, match="no tissue-weighted map"):
+        load_cohort(write_folder(tmp_path), reading=Reading(measure="tissue"))
+    write_folder(tmp_path, lambda seed: image(BRAIN * np.exp(log_map(seed)) / 2), "{}_tissue.nii.gz")
+    assert_is_the_cohort(cohort := load_cohort(tmp_path))
+    assert cohort.excluded.empty
+    tissue = load_cohort(tmp_path, reading=Reading(measure="tissue"))
+    assert (tissue.kind, tissue.origin) == ("grey_matter", "your data: tissue-weighted maps")
+    np.testing.assert_allclose(tissue.read(0).dataobj, BRAIN * np.exp(log_map(0)) / 2, 1e-6)

@@ -96,6 +96,15 @@ def test_a_series_with_a_missing_or_cut_slice_is_refused(tmp_path, damage):
         scans_from_paths([tmp_path / "scan"])
 
 
+@pytest.mark.parametrize("kept", [400, -50])
+def test_a_cut_slice_at_the_end_of_a_series_is_refused_too(tmp_path, kept):
+    write_series(tmp_path / "scan", head(0))
+    first = next((tmp_path / "scan").glob("*_0"))
+    first.write_bytes(first.read_bytes()[:kept])
+    with pytest.raises(InputError, match="damaged"):
+        scans_from_paths([tmp_path / "scan"])
+
+
 LAYOUTS = {
     "folders named by id": lambda person, day: (f"{person}/{day}", "anonymous"),
     "folders named by patient": lambda person, day: ("Quexby_Zorimel_19470923/ZorimelQuexby", person),

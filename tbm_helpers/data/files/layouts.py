@@ -26,6 +26,7 @@ DEFAULTS = Reading()
 _NOT_MAPS = re.compile(r"(^|/)(reference/|derived/|papermill_runs/|__MACOSX/|\.[^./])")
 ARCHIVE = re.compile(r"\.(zip|tar\.gz|tgz|tar)$", re.IGNORECASE)
 _LAST_WORD = re.compile(r"(\d|^sub-).*_[a-zA-Z][^_-]*$")
+_JACOBIAN, _TISSUE = "_jacobian.nii.gz", "_tissue.nii.gz"
 _MAIN_ROLES = {"jacobian": "Jacobian maps", "grey_matter": "grey-matter maps", "t1": "T1 scans"}
 _NEVER_SCANS = {
     "rate": "SPM's jd_ is a rate of change, not a Jacobian: use its j_ or jac_ maps",
@@ -73,7 +74,21 @@ def find_layout(data: Source, labels: Source | pd.DataFrame | None = None, readi
         labels = root if labels is None else labels
     else:
         raise InputError(f"{data}: not a folder, a zip or a table. Give the folder that holds the whole cohort.")
+    if reading.measure == "tissue" and any(names.role(name) == "jacobian" for name in layout.volumes):
+        maps = {name: tissue_map(at) if names.role(name) == "jacobian" else at for name, at in layout.volumes.items()}
+        layout = replace(layout, volumes=maps, description=layout.description.model_copy(update={"scale": "tissue"}))
     return with_labels(layout, labels)
+
+
+def tissue_map(jacobian: str) -> str:
+    """The tissue-weighted map that `tbm jacobian` wrote beside this Jacobian map."""
+    beside = jacobian.removesuffix(_JACOBIAN) + _TISSUE
+    if not archives.exists(beside):
+        raise InputError(
+            f"{jacobian}: it has no tissue-weighted map beside it. Register the T1 scans (again) with `tbm jacobian`, "
+            "or leave `-p measure` out."
+        )
+    return beside
 
 
 def with_labels(layout: Layout, labels: Source | pd.DataFrame | None) -> Layout:
@@ -151,7 +166,8 @@ def _unpacked(files: dict[str, str]) -> tuple[dict[str, str], list[tuple[str, st
 def _volumes(files: dict[str, str]) -> dict[str, str]:
     found: dict[str, tuple[str, str]] = {}
     for name, source in files.items():
-        if READABLE.search(name) or FOREIGN.search(name):
+        second_measure = name.endswith(_TISSUE) and name.removesuffix(_TISSUE) + _JACOBIAN in files
+        if (READABLE.search(name) or FOREIGN.search(name)) and not second_measure:
             found.setdefault(re.sub(r"\.(img|hdr)(\.gz)?$", ".hdr", name, flags=re.IGNORECASE), (name, source))
     return dict(found.values())
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tbm_helpers.data.files.survey import Survey
-from tbm_helpers.data.labels.names import role
+from tbm_helpers.data.labels.names import role, stem
 
 SCALES = {
     "plain": "plain Jacobians (1 is no change)",
@@ -17,8 +17,11 @@ SCALES = {
     "x100": "Jacobians x 100 (100 is no change)",
     "x1000": "Jacobians x 1000 (1000 is no change)",
     "grey_matter": "modulated grey matter, not Jacobians",
+    "tissue": "tissue-weighted Jacobians",
     "t1": "T1 intensities, not Jacobians",
 }
+# These are amounts of tissue, which are used as they are, with no logarithm.
+AMOUNTS = ("grey_matter", "tissue")
 # J is (value + shift) / unit.
 _SHIFT_AND_UNIT = {"plain": (0, 1), "percent": (100, 100), "x100": (0, 100), "x1000": (0, 1000)}
 # A folded voxel has no logarithm; it is given the limit.
@@ -36,7 +39,7 @@ def to_log(values: np.ndarray, scale: str, background: float | None) -> np.ndarr
         values /= unit
         missing |= values == 0
         np.log(np.maximum(values, 1e-6, out=values), out=values)
-    if scale != "grey_matter":
+    if scale not in AMOUNTS:
         np.clip(values, -LOG_LIMIT, LOG_LIMIT, out=values)
     values[missing] = 0
     return values
@@ -53,6 +56,8 @@ def fits(survey: Survey, scale: str) -> bool:
             return -55 < median < 55 and low >= -110 and low < 1e-3 * extreme
         case "grey_matter":
             return low > -0.1 and high < 5
+        case "tissue":
+            return low > -0.1 and high < 20
         case "t1":
             return high > 0
     unit = _SHIFT_AND_UNIT[scale][1]
@@ -78,6 +83,8 @@ def guess(source: str, survey: Survey) -> str | None:
     # Two brains differ by more than 2% somewhere, and by shrinking as well as by growing.
     if "percent" in possible and (max(-low, high) < 2 or high > -10 * low):
         possible.remove("percent")
+    if survey.template and stem(source).endswith("_tissue"):
+        return "tissue"
     if named == "grey_matter":
         return named
     if looks_like_t1(survey):

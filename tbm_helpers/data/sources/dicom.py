@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import nibabel as nib
 from isal import igzip
 
 from tbm_helpers.data.files import archives
@@ -30,6 +31,7 @@ _T1 = re.compile(r"t1(?!\d)|mp[_ -]?rage|mpr|spgr|bravo|tfl3d", re.IGNORECASE)
 _NOT_T1 = re.compile(r"t2|flair|locali[sz]er|scout|survey|calib|map|(?<![a-z])(gad|gd|\+c)(?![a-z])", re.IGNORECASE)
 _UNEVEN = re.compile(r"Missing images|Interslice distance varies", re.IGNORECASE)
 DAMAGED = "a T1 series with missing or damaged files"
+_MR_IMAGE = "1.2.840.10008.5.1.4.1.1.4"
 _FEWEST_SLICES, _LONGEST_ECHO_MS = 30, 30
 _VERSION = 2  # raise it when `Series` or its rules change, so that stored ones are not believed
 
@@ -103,6 +105,8 @@ def _write_index(files: Mapping[str, str], out: Path) -> None:
             try:
                 header = pydicom.dcmread(stream, stop_before_pixels=True)
                 if "Rows" not in header:
+                    if header.file_meta.get("MediaStorageSOPClassUID", _MR_IMAGE) == _MR_IMAGE:
+                        raise EOFError("its DICOM header is cut short")
                     continue  # a report or a viewer's settings
                 place = posixpath.dirname(name), str(header.get("SeriesInstanceUID"))
                 series = parts[place] = parts.get(place) or _describe(place[0], header)
@@ -208,5 +212,7 @@ def _run_dcm2niix(sources: Sequence[str], out: Path) -> None:
         made = sorted(path for path in Path(scratch).glob("*.nii") if not re.search(r"_ph|_real|_imag|_i\d", path.stem))
         if done.returncode or not made or _UNEVEN.search(done.stdout + done.stderr):
             raise InputError(DAMAGED)
+        if len(sources) > 1 and all(len(sources) % length for length in nib.load(made[0]).shape[:3]):
+            raise InputError(DAMAGED)  # dcm2niix passes over a damaged slice at either end
         with made[0].open("rb") as plain, igzip.open(out / "T1w.nii.gz", "wb", compresslevel=1) as packed:
             shutil.copyfileobj(plain, packed)
