@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from tbm_helpers.data.account import files_of
 from tbm_helpers.data.checks import describe_grid
 from tbm_helpers.data.cohort import GROUPS, Cohort, Contents
 from tbm_helpers.data.files.scales import SCALES
@@ -25,22 +26,6 @@ def count_groups(scans: pd.DataFrame) -> dict[str, int]:
     """The people in each group that has any."""
     counts = Counter(scans.drop_duplicates("participant_id").diagnosis)
     return {group: counts[group] for group in GROUPS if counts[group]}
-
-
-def files_of(excluded: pd.DataFrame) -> pd.DataFrame:
-    """What was left out, less the rows of the label table."""
-    return excluded[[not reason.startswith("a row") for reason in excluded.reason]] if len(excluded) else excluded
-
-
-def account_of_files(found: int, used: int, excluded: pd.DataFrame) -> list[str]:
-    def reasons(left_out: pd.DataFrame) -> str:
-        return "; ".join(f"{reason} ({count})" for reason, count in Counter(left_out.reason).most_common())
-
-    files = files_of(excluded)
-    rows = excluded.drop(files.index)
-    sentence = f"Image files or series: {found} found, {used} used and {len(files)} left out"
-    lines = [f"{sentence}, as follows: {reasons(files)}." if len(files) else f"{sentence}."]
-    return lines + [f"Rows of the label table that are not used: {reasons(rows)}."] * bool(len(rows))
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from nibabel import Nifti1Image
 from nibabel.orientations import apply_orientation
 
 from tbm_helpers.data import checks
+from tbm_helpers.data.account import account_of_columns, account_of_files
 from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.data.files.archives import Source
 from tbm_helpers.data.files.headers import read_header
@@ -20,7 +21,7 @@ from tbm_helpers.data.files.scales import decide_scale, to_log
 from tbm_helpers.data.files.survey import Memo, Survey, describe, survey_files
 from tbm_helpers.data.files.volumes import read_stored, real_values
 from tbm_helpers.data.grid import Grid
-from tbm_helpers.data.inspection import Inspection, account_of_files, count_groups
+from tbm_helpers.data.inspection import Inspection, count_groups
 from tbm_helpers.data.labels import names
 from tbm_helpers.data.labels.choosing import choose_scans
 from tbm_helpers.data.labels.diagnoses import describe_codes
@@ -68,8 +69,10 @@ def inspect_cohort(data: Data, labels: Any = None, reading: Reading = DEFAULTS, 
 
     `memo` is filled in place with what was learnt of each file, and spares reading an unchanged file again.
     """
-    on_disk = isinstance(data, str | Path)
-    layout = find_layout(data, labels, reading) if isinstance(data, str | Path) else layout_of_objects(data, labels)
+    if isinstance(data, str | Path):
+        name, layout = str(data), find_layout(data, labels, reading)
+    else:
+        name, layout = "The cohort", layout_of_objects(data, labels)
     reading = reading.model_copy(update={"min_age": max(reading.min_age, layout.min_age)})
     findings, memo = Findings(excluded=list(layout.left_out)), {} if memo is None else memo
     try:
@@ -79,39 +82,32 @@ def inspect_cohort(data: Data, labels: Any = None, reading: Reading = DEFAULTS, 
         findings.problems.append(str(error))
         table, matches, labelled = None, [], False
         files = list(choose_volumes(layout.volumes)[0].values())
-    name = str(data) if on_disk else "The cohort"
+
     surveys, unreadable = survey_files(files, reading.orientation, memo)
     findings.problems += unreadable
-    scans = _without_copies(matches, surveys, findings)
+    scans, where = _without_copies(matches, surveys, findings), table.source if table else name
     if labelled and all(match.row.diagnosis.group for match in matches):
-        findings.problems += checks.small_groups(count_groups(scans), table.source if table else name)
-    scale, misfits = decide_scale(surveys, layout.description.scale if reading.scale == "auto" else reading.scale)
-    findings.problems += misfits + (checks.label_images(surveys) if scale == "t1" else [])
-    if (
-        reading.measure == "tissue"
-        and scale not in (None, "t1")
-        and not all(names.stem(f).endswith("_tissue") for f in files)
-    ):
-        findings.problems.append(f"{name}: `-p measure tissue` needs a folder that `tbm jacobian` wrote, or T1 scans.")
+        findings.problems += checks.small_groups(count_groups(scans), where)
+    scale = _scale(layout, reading, surveys, findings)
     grid = _grid(layout, reading, surveys, findings) if scale not in ("t1", None) else None
-    twins = _compare_brains(scans, surveys, reading, scale, findings)
-    if not reading.person_pattern:
-        findings.problems += hidden_visits(scans, table.source if table else name)
+    _compare_brains(scans, surveys, reading, scale, findings)
+    findings.problems += [] if reading.person_pattern else hidden_visits(scans, where)
     references = layout.references | (
         {"template": str(Path(reading.anatomy).expanduser().absolute())} if reading.anatomy else {}
     )
     reference_surveys = _check_references(references, grid, reading, memo, findings)
-    notes = [*layout.description.notes, *(match.row.diagnosis.note for match in matches), *twins]
+
+    notes = [*layout.description.notes, *(match.row.diagnosis.note for match in matches), *findings.notes]
     notes += [UNORIENTED_NOTE for survey in surveys.values() if not survey.oriented]
     notes = list(dict.fromkeys(filter(None, notes + checks.age_gap(scans.drop_duplicates("participant_id")))))
     voxels = [_content(surveys[source]) for source in scans.path if source in surveys]
     described = (scale, grid and grid.space, layout.description.simulated, notes, reference_surveys)
     excluded = pd.DataFrame(findings.excluded, columns=["item", "reason"])
     found = len({*layout.volumes, *(match.name for match in matches)}) + len(layout.left_out)
-    account = account_of_files(found, len(scans), excluded) + _account_of_columns(table, scans) + findings.decisions
+    account = account_of_files(found, len(scans), excluded) + account_of_columns(table, scans) + findings.decisions
     return Inspection(
         data=name,
-        labels=table.source if table else layout.table if not labelled and isinstance(layout.table, str) else None,
+        labels=table.source if table else None,
         scans=scans,
         excluded=excluded,
         problems=tuple(findings.problems),
@@ -170,18 +166,6 @@ def _label(layout: Layout, reading: Reading, findings: Findings) -> tuple[Labels
     return labels, chosen
 
 
-def _account_of_columns(table: Labels | None, scans: pd.DataFrame) -> list[str]:
-    if table is None:
-        return ["The folders' names give the diagnoses."] if len(scans) else []
-    read = ", ".join(f"{column!r} as the {use}" for use, column in table.columns.items())
-    lines = [f"The label table's columns are read so: {read}."]
-    if unknown := [use for use in ("age", "sex", "site") if scans[use].isna().all()]:
-        lines.append(f"These are unknown, so nothing is adjusted for them: {', '.join(unknown)}.")
-    if others := list(scans.columns.drop(SCAN_COLUMNS)):
-        lines.append(f"Its other columns are kept as {', '.join(others)}.")
-    return lines
-
-
 def _without_copies(matches: list[Match], surveys: Mapping[str, Survey], findings: Findings) -> pd.DataFrame:
     scans = scan_table(matches)
     problems, repeats = checks.identical_volumes(scans, surveys)
@@ -190,23 +174,30 @@ def _without_copies(matches: list[Match], surveys: Mapping[str, Survey], finding
     return scans[~scans.path.isin(repeats)].reset_index(drop=True)
 
 
+def _scale(layout: Layout, reading: Reading, surveys: Mapping[str, Survey], findings: Findings) -> str | None:
+    scale, misfits = decide_scale(surveys, layout.description.scale if reading.scale == "auto" else reading.scale)
+    findings.problems += misfits
+    if scale == "t1":
+        findings.problems += checks.label_images(surveys)
+    elif reading.measure == "tissue" and not all(names.stem(source).endswith("_tissue") for source in surveys):
+        findings.problems.append(f"{layout.root}: `-p measure tissue` needs T1 scans, or `tbm jacobian`'s folder.")
+    return scale
+
+
 def _compare_brains(
     scans: pd.DataFrame, surveys: Mapping[str, Survey], reading: Reading, scale: str | None, findings: Findings
-) -> list[str]:
-    """Compare the scans on the usual grid, and return the note that twins need. Exact copies have their own message."""
-    people = {
-        source: person for source, person in zip(scans.path, scans.participant_id, strict=True) if source in surveys
-    }
-    usual = mode([tuple(surveys[source].shape) for source in people] or [()])
-    compared = list({surveys[s].hash: s for s in people if tuple(surveys[s].shape) == usual}.values())
-    sketches = {source: surveys[source].sketch for source in compared}
-    problems, decisions, notes = one_brain_two_ids(
-        sketches, [people[s] for s in compared], reading.twins, scale != "t1"
-    )
-    findings.problems += problems
+) -> None:
+    """Compare the scans that have the usual shape. Exact copies have a message of their own."""
+    readable = [scan for scan in scans[["path", "participant_id"]].itertuples() if scan.path in surveys]
+    usual = mode([tuple(surveys[scan.path].shape) for scan in readable] or [()])
+    distinct = {surveys[scan.path].hash: scan for scan in readable if tuple(surveys[scan.path].shape) == usual}
+    sketches = {scan.path: surveys[scan.path].sketch for scan in distinct.values()}
+    people = [scan.participant_id for scan in distinct.values()]
+    problems, decisions, notes = one_brain_two_ids(sketches, people, reading.twins, registered=scale != "t1")
     later = ["The brains of different ids are compared once the scans are registered."]
+    findings.problems += problems
     findings.decisions += later if scale == "t1" else decisions
-    return notes
+    findings.notes += notes
 
 
 def _grid(layout: Layout, reading: Reading, surveys: Mapping[str, Survey], findings: Findings) -> Grid:

@@ -152,3 +152,11 @@ def test_an_id_that_looks_like_a_date_is_not_the_day_of_the_scan(tmp_path):
     write_folder(tmp_path, ids=ids, diagnoses=GROUPS)
     write_rows(tmp_path / "participants.tsv", "id,dx,date", zip(ids, GROUPS, ["2031-02-14"] * 10, strict=True))
     assert list(load_cohort(tmp_path).scans.participant_id) == ids
+
+
+def test_many_people_whose_visits_match_no_row_stop_the_run(tmp_path):
+    ids = [f"P{n}" for n in range(14)]
+    write_folder(tmp_path, name="{}_ses-2.nii", ids=ids, diagnoses=["CN", "AD"] * 7)
+    rows = [(person, 2 if n < 10 else 1, "CN" if n % 2 else "AD") for n, person in enumerate(ids)]
+    with pytest.raises(InputError, match="4 people in it have no file"):
+        load_cohort(tmp_path, write_rows(tmp_path / "t.csv", "id,visit,dx", rows))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tbm_helpers.data.files import archives
 from tbm_helpers.data.files.layouts import Layout, choose_volumes
-from tbm_helpers.data.labels import names
+from tbm_helpers.data.labels import names, visits
 from tbm_helpers.data.labels.diagnoses import Diagnosis, diagnose
 from tbm_helpers.data.labels.rows import Labels, Row, read_sessions
 from tbm_helpers.data.labels.visit_rows import rows_of_visit
@@ -19,6 +19,8 @@ from tbm_helpers.errors import InputError
 from tbm_helpers.reading import Reading, parse_codes
 
 NO_ROW = "no row in the label table"
+NO_VISIT = "the label table has no row for this visit"
+NO_VISITS = "the label table has no row for any of this person's scans"
 # Lone files beside lone rows are a sign of ids that are written in two ways, once there are this many of each.
 _FEW, _MANY, _MANY_SHARE = 3, 20, 0.1
 
@@ -33,12 +35,13 @@ class Match:
 
 @dataclass
 class Findings:
-    """What has been noticed so far. A problem stops a run; a warning does not. A decision names nobody."""
+    """What has been noticed so far. A problem stops a run; a warning does not. Decisions and notes name nobody."""
 
     excluded: list[tuple[str, str]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     decisions: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def diagnosis_folders(files: Iterable[str], reading: Reading) -> dict[str, tuple[Diagnosis, str]]:
@@ -124,12 +127,16 @@ def _require_most_matched(matches: list[Match], volumes: dict[str, str], labels:
             f"Check that the table is this cohort's. {remedy}"
         )
     scanned = {match.row.person for match in matches}
-    files = [name for name, reason in findings.excluded if reason == NO_ROW]
+    files = [name for name, reason in findings.excluded if reason in (NO_ROW, NO_VISITS)]
+    owners = {
+        study_id(name) or (visits.without_visit(posixpath.dirname(name)), names.person_in_name(names.stem(name)))
+        for name in files
+    }
     lone = {row.person: row for row in labels.rows if row.identifier and row.person not in scanned}
-    if min(len(files), len(lone)) >= max(_FEW, min(_MANY, _MANY_SHARE * len(scanned))):
+    if min(len(owners), len(lone)) >= max(_FEW, min(_MANY, _MANY_SHARE * len(scanned))):
         findings.problems.append(
             f"{labels.source}: {len(lone)} people in it have no file ({', '.join(list(lone)[:3])}), and {len(files)} "
-            f"files have no row ({', '.join(files[:3])}), so their ids may be written in two ways. {remedy} "
+            f"files have no row ({', '.join(files[:3])}), so their ids or visits may be written in two ways. {remedy} "
             "If they really are other people, remove those rows."
         )
 
@@ -171,6 +178,7 @@ def _grouped(rows: Iterable[Row], text: Callable[[Row], str]) -> dict[names.Key,
 def _by_name(layout: Layout, volumes: dict[str, str], labels: Labels, findings: Findings) -> list[Match]:
     people, scans = _grouped(labels.rows, lambda row: row.person), _grouped(labels.rows, lambda row: row.scan)
     owners, scan_finder, matches = _owners(layout, volumes, people, labels.by_rid, findings), names.Finder(scans), []
+    other_visits = {}
     for (name, source), telling in zip(volumes.items(), _unshared(volumes), strict=True):
         # A scan called "2" is a count within the person, so the person comes first.
         named = [row for key in scan_finder.find(name) for row in scans[key]]
@@ -186,7 +194,9 @@ def _by_name(layout: Layout, volumes: dict[str, str], labels: Labels, findings: 
         elif chosen := named or rows_of_visit(name, telling, people[found[0]]):
             matches += [Match(name, source, row, name in layout.patients) for row in _distinct(chosen)]
         else:
-            findings.excluded.append((name, "the label table has no row for this visit"))
+            other_visits[name] = found[0]
+    scanned = {names.person_key(match.row.person) for match in matches}
+    findings.excluded += [(name, NO_VISIT if key in scanned else NO_VISITS) for name, key in other_visits.items()]
     return matches
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from tbm_helpers.data.account import account_of_files
 from tbm_helpers.data.files.archives import Source
 from tbm_helpers.data.files.layouts import ARCHIVE, DEFAULTS, Layout, choose_volumes, find_layout, with_labels
-from tbm_helpers.data.inspection import account_of_files
 from tbm_helpers.data.labels import names
 from tbm_helpers.data.labels.choosing import best_versions, by_person, conflicts, unknown_codes
 from tbm_helpers.data.labels.diagnoses import Diagnosis
