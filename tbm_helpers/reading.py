@@ -40,7 +40,8 @@ class Reading(BaseModel):
         default="baseline", description="One scan a person, or every scan that has their baseline diagnosis"
     )
     prefer: str = Field(
-        default="", description="Among a person's files, take those whose names hold this text; commas separate several"
+        default="",
+        description="Among a person's files, take those whose names hold this text, or lack !text; commas separate several",
     )
     person_pattern: str | None = Field(
         default=None, description=r"A regular expression for the part of an id that names the person, such as P\d+"
@@ -70,7 +71,8 @@ class Reading(BaseModel):
     def preferred(self, names: list[str]) -> list[str]:
         """Those of `names` that `prefer` picks; all of them if it picks none."""
         for text in filter(None, map(str.strip, self.prefer.casefold().split(","))):
-            names = [name for name in names if text in name.casefold()] or names
+            avoided = text.startswith("!")
+            names = [name for name in names if (text.lstrip("!") in name.casefold()) != avoided] or names
         return names
 
     @field_validator("orientation")

@@ -152,9 +152,6 @@ def _label(layout: Layout, reading: Reading, findings: Findings) -> tuple[Labels
             f"{layout.root}: no diagnoses. Give a table with --labels, put a participants.tsv (participant_id, "
             "diagnosis) beside the maps, or sort them into folders named CN, MCI and AD."
         )
-    ids, people = ({getattr(match.row, name) for match in matches} for name in ("identifier", "person"))
-    if len(ids) > len(people):
-        findings.decisions.append(f"{len(ids)} ids name {len(people)} people, since part of an id names a visit.")
     chosen = choose_scans(matches, reading, labels.source if labels else str(layout.root), findings)
     if any(re.search(ALIGNED, match.name) and names.role(match.name) == "t1" for match in chosen):
         findings.warnings.append(

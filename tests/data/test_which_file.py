@@ -40,6 +40,7 @@ RAW = "{0}/anat/{0}_T1w.nii"
         (RAW, "sourcedata/{0}/anat/{0}_T1w.nii"),
         ("{0}/{0}_desc-preproc_T1w.nii", "{0}/{0}_space-MNI152Lin_desc-preproc_T1w.nii"),
         ("{0}_run-2_T1w.nii", "{0}_run-10_T1w.nii"),
+        ("{0}/anat3/{0}_ses-d0129_run-01_T1w.nii", "{0}/anat2/{0}_ses-d0129_run-02_T1w.nii"),
         ("{0}_mpr.nii", "{0}_mpr_fseg.nii"),
         ("{0}/norm.nii", "{0}/aligned_norm.nii"),
         ("{0}/norm.nii", "{0}/seg35.nii"),
@@ -96,6 +97,13 @@ def test_a_tie_stops_the_run_and_its_remedy_works(tmp_path, words):
         taken(tmp_path)
     assert taken(tmp_path, prefer=words.split()[0]) == {right}
     assert taken(tmp_path, visits="all") == {right, wrong}
+
+
+def test_the_plainer_of_two_names_is_chosen_by_what_it_lacks(tmp_path):
+    write_each(tmp_path, "{0}_T1.nii", "{0}_T1_brain.nii")
+    with pytest.raises(InputError, match="-p prefer '!brain'"):
+        taken(tmp_path)
+    assert taken(tmp_path, prefer="!brain") == {"{0}_T1.nii"}
 
 
 def test_copies_of_one_scan_are_no_tie(tmp_path):

@@ -1,5 +1,6 @@
 """Which of a person's files count: the best version of the first visit. A tie is a problem, never a guess."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -50,6 +51,25 @@ def _conflict(own: list[Match], where: str) -> str | None:
     return None
 
 
+def _merged_ids(matches: Sequence[Match], reading: Reading, where: str, findings: Findings) -> None:
+    """Say that some ids were read as visits of one person, and stop if the evidence is against that."""
+    people = by_person(matches)
+    ids = [sorted({match.row.identifier for match in own}) for own in people]
+    if sum(map(len, ids)) > len(people):
+        findings.decisions.append(
+            f"{sum(map(len, ids))} ids name {len(people)} people, since part of an id names a visit."
+        )
+    for own, written in zip(people, ids, strict=True):
+        two_sexes = written[1:] and len({match.row.sex for match in own} - {None}) > 1
+        if not reading.person_pattern and (two_sexes or len(written) > max(4, len(people))):
+            cause = "their sex differs" if two_sexes else f"there are {len(written)} of them"
+            findings.problems.append(
+                f"{where}: {written[0]} and {written[1]} read as visits of one person, but {cause}. Say which part of "
+                "an id names the person with `person_pattern`; `-p person_pattern '.+'` takes ids whole."
+            )
+            return
+
+
 def unknown_codes(matches: Sequence[Match], where: str) -> list[str]:
     rows = [match.row for match in matches if not (match.row.diagnosis.group or match.row.diagnosis.reason)]
     if not rows:
@@ -64,6 +84,7 @@ def unknown_codes(matches: Sequence[Match], where: str) -> list[str]:
 
 def choose_scans(matches: Sequence[Match], reading: Reading, where: str, findings: Findings) -> list[Match]:
     """Each person's first scan, then (if `visits` is "all") their later scans with the same diagnosis."""
+    _merged_ids(matches, reading, where, findings)
     findings.problems += conflicts(matches, where)
     chosen: list[Match] = []
     ties: list[list[Match]] = []
@@ -137,10 +158,10 @@ def _in_order(own: list[Match]) -> tuple[list[Match], list[Match]]:
 
 
 def _counts(files: list[str]) -> list[float] | None:
-    """What counts these files: ADNI's series, or the one word that differs, as in run-1 and run-2."""
-    series = [adni_number("S", name) for name in files]
-    if all(series):
-        return list(map(float, series))
+    """What counts these files: a visit's runs or series, or else the one word that differs, as in P01_1 and P01_2."""
+    runs = [adni_number("S", name) or "".join(re.findall(r"_run-(\d+)", name)[-1:]) for name in files]
+    if all(runs) and len(set(map(visits.visit_in, files))) == 1:
+        return list(map(float, runs))
     words = [names.key(f"{name.rpartition('/')[0]}/{names.stem(name)}") for name in files]
     if len(set(map(len, words))) > 1:
         return None
@@ -161,12 +182,14 @@ def _copies(tied: list[Match]) -> bool:
 
 def _ask_which(ties: list[list[Match]]) -> str:
     first, second, *_ = ties[0]
-    own = [word for word in names.key(first.name) if word not in second.name.casefold()] or [first.name]
+    own = [word for word in names.key(first.name) if word not in second.name.casefold()]
+    avoided = [f"'!{word}'" for word in names.key(second.name) if word not in names.key(first.name)]
+    more = f", and {len(ties) - 1} more people have such a choice" * (len(ties) > 1)
     return (
         f"{first.source}: no date, age or name says whether this or {second.name} is the scan to take for "
-        f"{first.row.person}" + f", and {len(ties) - 1} more people have such a choice" * (len(ties) > 1) + ". "
-        f"Say what the right files have in their names, as in `-p prefer {own[-1]}`, with commas between several; "
-        "or give the table a `path` column, or a row with a date for each visit."
+        f"{first.row.person}{more}. Say what the right files have in their names (or lack, after a !), as in "
+        f"`-p prefer {(own or avoided or ['TEXT'])[-1]}`, with commas between several; or give the table a `path` "
+        "column, or a row with a date for each visit."
     )
 
 

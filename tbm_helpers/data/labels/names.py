@@ -92,7 +92,7 @@ def families(people: Collection[str]) -> dict[str, list[str]]:
     """
     by_head = defaultdict(list)
     for person in people:
-        if parts := re.fullmatch(r"(.*\d[^\W_]*)[\W_]+(?!\d{3})[^\W_]+|(.*\d)[a-zA-Z]", person):
+        if parts := re.fullmatch(r"(.*\d[^\W_]*)[\W_]+(?:(?!\d{3})[^\W_]+|20\d\d)|(.*\d)[a-zA-Z]\d?", person):
             by_head[parts[1] or parts[2]].append(person)
     # The first visit often has no mark at all.
     found = {head: [head] * (head in people) + members for head, members in by_head.items()}
