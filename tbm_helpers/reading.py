@@ -41,7 +41,7 @@ class Reading(BaseModel):
     )
     prefer: str = Field(
         default="",
-        description="Among a person's files, take those whose names hold this text, or lack !text; commas separate several",
+        description="Among a person's files, take those named with this text, or without !text; commas join several",
     )
     person_pattern: str | None = Field(
         default=None, description=r"A regular expression for the part of an id that names the person, such as P\d+"

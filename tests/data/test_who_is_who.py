@@ -162,11 +162,13 @@ def test_many_people_whose_visits_match_no_row_stop_the_run(tmp_path):
         load_cohort(tmp_path, write_rows(tmp_path / "t.csv", "id,visit,dx", rows))
 
 
-@pytest.mark.parametrize(("form", "cause"), [("study1_D{:02}", "there are 10 of them"), ("F{1}_M{0}", "sex differs")])
-def test_ids_that_only_look_like_visits_are_not_merged_against_the_evidence(tmp_path, form, cause):
+@pytest.mark.parametrize(
+    ("form", "sexes", "cause"), [("study1_D{:02}", "FF", "10 of them"), ("F{1}_M{0}", "MF", "sex differs")]
+)
+def test_ids_that_only_look_like_visits_are_not_merged_against_the_evidence(tmp_path, form, sexes, cause):
     ids = [form.format(n, n // 2) for n in range(10)]
     write_folder(tmp_path, ids=ids, diagnoses=GROUPS)
-    write_rows(tmp_path / "participants.tsv", "id,dx,sex", zip(ids, GROUPS, "MF" * 5, strict=True))
+    write_rows(tmp_path / "participants.tsv", "id,dx,sex", zip(ids, GROUPS, sexes * 5, strict=True))
     with pytest.raises(InputError, match=cause):
         load_cohort(tmp_path)
     assert len(load_cohort(tmp_path, reading=Reading(person_pattern=".+")).people) == 10
