@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from notebook_cells import recovery_of
 from scipy.stats import binomtest
 
 from tbm_helpers.data.atlas import resample
@@ -20,7 +21,7 @@ from tbm_helpers.data.files.volumes import read_volume
 from tbm_helpers.data.loading import load_cohort
 from tbm_helpers.morphometry.features import Voxels, gather_voxels
 from tbm_helpers.morphometry.simulation.cohorts import simulate_cohort
-from tbm_helpers.morphometry.statistics.clusters import cluster_table, planted_effect, recovery_table
+from tbm_helpers.morphometry.statistics.clusters import cluster_table
 from tbm_helpers.morphometry.statistics.design import make_design
 from tbm_helpers.morphometry.statistics.inference import ALPHA, compare_regions, compare_voxels
 
@@ -57,7 +58,7 @@ def planted(count: int, subjects: int) -> None:
     for seed, cohort, voxels in cohorts(count, subjects, voxel_mm=4, effect=1):
         design = make_design(cohort.people)
         found = compare_voxels(voxels, design, "AD", "CN", 199, seed)
-        tables.append(recovery_table(found, planted_effect(found, voxels, cohort), voxels, cohort.atlas))
+        tables.append(recovery_of(found, voxels, cohort))
         regions = compare_regions(voxels, design, 199, seed).query("comparison == 'AD against CN'")
         hits += list(regions.region[regions.p_corrected <= ALPHA])
     by_region = pd.concat(tables).groupby("region", sort=False)

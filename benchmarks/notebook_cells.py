@@ -8,6 +8,8 @@ import pandas as pd
 
 import tbm_helpers as tbm
 from tbm_helpers import paper
+from tbm_helpers.data.atlas import resample
+from tbm_helpers.morphometry.simulation.population import CHANGES
 from tbm_helpers.run.series import shipped_notebooks
 
 NOTEBOOKS = {path.name[:2]: path for path in shipped_notebooks()}
@@ -21,6 +23,12 @@ def run_cells(number: str, *tags: str, **variables: Any) -> dict[str, Any]:
         (cell,) = (cell for cell in cells if tag in cell["metadata"].get("tags", ()))
         exec("".join(cell["source"]), variables)
     return variables
+
+
+def recovery_of(found: Any, voxels: Any, cohort: Any) -> pd.DataFrame:
+    """Notebook 09's table of what was planted and what was found."""
+    variables = {"main": found, "voxels": voxels, "cohort": cohort, "resample": resample, "CHANGES": CHANGES}
+    return run_cells("09", "truth", "recovery", **variables)["recovery"]()
 
 
 def network_of(number: str, slices: Any, **settings: Any) -> Any:

@@ -125,25 +125,3 @@ def inner_folds(table: pd.DataFrame, folds: int, seed: int) -> list[np.ndarray]:
     rng = np.random.default_rng(seed)
     dealt = _deal(_lined_up(table, table.participant_id, "subject", rng), folds, rng)
     return [np.flatnonzero(table.participant_id.isin(people)) for people in dealt if people]
-
-
-def site_splits(table: pd.DataFrame, **parameters: Any) -> list[Split]:
-    """Leave-site-out: whole sites are tested together, in at most five folds. Empty unless every site is known."""
-    from sklearn.model_selection import GroupKFold
-
-    plan = Splitting(**parameters)
-    if table.site.isna().any():
-        return []
-    sites = table.groupby("participant_id").site.transform("first")
-    if sites.nunique() < 2:
-        return []
-    splits = []
-    for fold, (rest, test) in enumerate(GroupKFold(min(5, sites.nunique())).split(table, groups=sites)):
-        people = table.iloc[rest].drop_duplicates("participant_id").diagnosis.value_counts()
-        if people.reindex(table.diagnosis.unique(), fill_value=0).min() < 4:
-            return []  # a site holds nearly all of a group, so nothing could be learnt without it
-        others = table.iloc[rest].assign(in_template=False)
-        (inner,) = make_splits(others, "subject", seed=plan.seed, test_fraction=plan.validation_fraction)
-        tested = test[~table.in_template.to_numpy(bool)[test]]
-        splits.append(Split(np.delete(rest, inner.test), rest[inner.test], tested, "subject", plan.seed, fold))
-    return splits

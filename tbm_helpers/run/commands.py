@@ -120,15 +120,16 @@ def predict(arguments: Namespace) -> None:
 
 def compare(arguments: Namespace) -> None:
     from tbm_helpers.run.comparing import compare_runs
-    from tbm_helpers.views.plots.performance import plot_runs
+    from tbm_helpers.views.plots.performance import plot_ranking
     from tbm_helpers.views.scores import side_by_side
 
     settings, results = compare_runs(arguments.runs)
     picture = arguments.picture or _default_picture([run.resolve() for run in arguments.runs])
+    origin, models = " and ".join(results.data.unique()), results[~results.model.str.endswith("largest_class")]
     with atomic(picture) as partial:
-        plot_runs(results).savefig(partial, dpi=110)
+        plot_ranking(models, origin, hue="run").savefig(partial, dpi=110)
     print(f"Settings that differ:\n\n{settings.to_string()}" if len(settings) else "No recorded setting differs.")
-    print(f"\nScores with 95% intervals, on {' and '.join(results.data.unique())}:\n")
+    print(f"\nScores with 95% intervals, on {origin}:\n")
     print(side_by_side(results).to_string())
     print(f"\nChoosing the best of these runs by its test score would overstate that score.\nWrote {picture}")
 

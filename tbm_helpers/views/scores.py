@@ -6,10 +6,6 @@ from tbm_helpers import paper
 from tbm_helpers.learning.evaluation.metrics import in_words, pick
 
 
-def split_title(split: str, leaked: int, tested: int) -> str:
-    return f"split by {split}: {leaked} of {tested} test subjects seen in training"
-
-
 def headline(results: pd.DataFrame) -> pd.DataFrame:
     """A row per paper model that `results` holds: accuracy per slice, as the paper counts it, under both splits."""
     rows = []
@@ -31,27 +27,19 @@ def headline(results: pd.DataFrame) -> pd.DataFrame:
 
 def summary(results: pd.DataFrame, level: str | None = None) -> pd.DataFrame:
     """The overall scores of every model, split and level in `results`."""
-    rows = results[
-        results.metric.isin(["accuracy", "balanced_accuracy", "auc"]) & results.level.eq(level or results.level)
-    ]
-    text = [with_interval(row) for _, row in rows.iterrows()]
-    table = _spread(rows.assign(text=text), ["model", "labels", "level"], "metric")
+    table = _spread(results, "(?P<measure>accuracy|balanced_accuracy|auc)", level, ["labels", "level"])
     return table.drop(columns="labels") if set(table["labels"]) == {"true"} else table
 
 
 def per_class(results: pd.DataFrame, level: str = "slice") -> pd.DataFrame:
     """Precision, recall (sensitivity), specificity and F1 for each group."""
-    parts = results.metric.str.extract(r"^(?P<measure>precision|recall|specificity|f1)_(?P<group>\w+)$")
-    rows = results.join(parts).dropna(subset="measure").query("level == @level")
-    return _spread(rows.assign(text=[with_interval(row) for _, row in rows.iterrows()]), ["model", "group"], "measure")
+    return _spread(results, r"(?P<measure>precision|recall|specificity|f1)_(?P<group>\w+)", level, ["group"])
 
 
 def pairs(results: pd.DataFrame) -> pd.DataFrame:
     """Each pair of groups, one answer per person."""
-    parts = results.metric.str.extract(r"^(?P<measure>balanced_accuracy|auc)_(?P<pair>\w+_vs_\w+)$")
-    rows = results.join(parts).dropna(subset="measure").query("level == 'subject'")
-    rows = rows.assign(pair=rows.pair.str.replace("_", " "), text=[with_interval(row) for _, row in rows.iterrows()])
-    return _spread(rows, ["model", "pair"], "measure")
+    table = _spread(results, r"(?P<measure>balanced_accuracy|auc)_(?P<pair>\w+_vs_\w+)", "subject", ["pair"])
+    return table.assign(pair=table.pair.str.replace("_", " "))
 
 
 def with_interval(row: pd.Series) -> str:
@@ -62,14 +50,19 @@ def with_interval(row: pd.Series) -> str:
     return in_words(row)
 
 
-def _spread(rows: pd.DataFrame, index: list[str], column: str) -> pd.DataFrame:
-    seen = rows.leaked_subjects.astype(str) + " of " + rows.test_subjects.astype(str)
-    keys = [index[0], "split", "test subjects seen in training", *index[1:]]
-    table = rows.assign(**{keys[2]: seen}).groupby([*keys, column], sort=False).text.first().unstack(sort=False)
-    return table.rename(columns=_spelt).rename_axis(columns=None).reset_index()
+def _spread(results: pd.DataFrame, metrics: str, level: str | None, index: list[str]) -> pd.DataFrame:
+    """A column for each `measure` that the pattern finds among the metrics' names."""
+    rows = results[results.level.eq(level or results.level)].reset_index(drop=True)
+    rows = rows.join(rows.metric.str.extract(f"^{metrics}$")).dropna(subset="measure")
+    rows["test subjects seen in training"] = rows.leaked_subjects.astype(str) + " of " + rows.test_subjects.astype(str)
+    keys = ["model", "split", "test subjects seen in training", *index, "measure"]
+    table = (
+        rows.assign(text=rows.apply(with_interval, axis=1)).groupby(keys, sort=False).text.first().unstack(sort=False)
+    )
+    return table.rename(columns=spelt).rename_axis(columns=None).reset_index()
 
 
-def _spelt(metric: str) -> str:
+def spelt(metric: str) -> str:
     return metric.replace("_", " ").replace("auc", "AUC").replace("f1", "F1")
 
 
@@ -94,6 +87,6 @@ def side_by_side(results: pd.DataFrame) -> pd.DataFrame:
     per_person = results.eval("split == 'subject' and level == 'subject' and metric in ['balanced_accuracy', 'auc']")
     papers = results.model.isin(list(paper.MODELS)) & results.eval("level == 'slice' and metric == 'accuracy'")
     rows = results[(per_person | papers) & (results["labels"] == "true") & ~results.model.str.endswith("largest_class")]
-    rows = rows.assign(score=rows.metric.map(_spelt) + " per " + rows.level, text=rows.apply(with_interval, axis=1))
+    rows = rows.assign(score=rows.metric.map(spelt) + " per " + rows.level, text=rows.apply(with_interval, axis=1))
     table = rows.pivot(index=["model", "split", "score"], columns="run", values="text")
     return table.reindex(columns=results.run.unique()).rename_axis(columns=None).fillna("")

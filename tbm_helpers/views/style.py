@@ -12,7 +12,8 @@ from matplotlib.image import AxesImage
 from tbm_helpers.data.grid import Grid
 
 # Okabe and Ito's palette, which survives colour blindness.
-GROUP_COLOURS = {"CN": "#0072B2", "MCI": "#E69F00", "AD": "#CC79A7"}
+OKABE_ITO = ("#0072B2", "#E69F00", "#CC79A7", "#009E73", "#D55E00", "#56B4E9", "#000000")
+GROUP_COLOURS = dict(zip(("CN", "MCI", "AD"), OKABE_ITO, strict=False))
 SPLIT_COLOURS = {"subject": "#009E73", "slice": "#D55E00"}
 PARTITION_COLOURS = {"train": "#BBBBBB", "validation": "#56B4E9", "test": "#000000"}
 CHANGE_CMAP = "RdBu_r"

@@ -5,6 +5,7 @@ import pytest
 from nibabel.affines import apply_affine
 from notebook_cells import run_cells
 
+from tbm_helpers import Summariser
 from tbm_helpers.learning.evaluation import saliency
 from tbm_helpers.learning.slices import make_slices, plan_slices
 from tbm_helpers.learning.training.backend import keras
@@ -45,5 +46,6 @@ def test_planes_between_slices_are_filled_and_no_others(simulated):
 
 def test_the_planted_effect_ranks_the_planted_regions_first(simulated):
     truth = np.abs(simulated.reference("true_effect_AD").get_fdata())
-    ranked = saliency.rank_regions({"truth": truth}, simulated, simulated.mask)
-    assert {"hippocampus", "entorhinal", "lateral_ventricle"} <= set(ranked.region[:5])
+    summariser = Summariser(simulated.grid, simulated.mask, simulated.atlas)
+    first = np.array(summariser.region_names)[np.argsort(-summariser.regions(truth, logs=False))[:5]]
+    assert {"hippocampus", "entorhinal", "lateral_ventricle"} <= set(first)

@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from notebook_cells import run_cells
+from sklearn.model_selection import GroupKFold
 
 from tbm_helpers.errors import InputError
 from tbm_helpers.learning.linear.baselines import largest_class
 from tbm_helpers.learning.slices import SliceSet, paper_rows
-from tbm_helpers.learning.splits import make_splits, site_splits
+from tbm_helpers.learning.splits import make_splits
 
 
 def people(cn=54, mci=88, ad=28, seed=0):
@@ -92,6 +93,7 @@ def test_shuffling_moves_diagnoses_between_people_not_between_slices():
 
 def test_a_left_out_site_is_in_neither_training_nor_validation():
     table = people()
+    site_splits = run_cells("08", "sites", GroupKFold=GroupKFold)["site_splits"]
     splits = site_splits(table)
     assert sorted(np.concatenate([split.test for split in splits])) == list(range(170))
     for split in splits:

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from nibabel.affines import from_matvec
 from nilearn.mass_univariate import permuted_ols
+from notebook_cells import recovery_of
 from scipy import stats
 
 from tbm_helpers.data.atlas import cerebra, resample
@@ -16,11 +17,11 @@ from tbm_helpers.morphometry.features import Voxels, gather_voxels
 from tbm_helpers.morphometry.simulation import population
 from tbm_helpers.morphometry.simulation.cohorts import simulate_cohort
 from tbm_helpers.morphometry.statistics import inference
-from tbm_helpers.morphometry.statistics.clusters import cluster_table, planted_effect, recovery_table, save_maps
+from tbm_helpers.morphometry.statistics.clusters import cluster_table, save_maps
 from tbm_helpers.morphometry.statistics.design import make_design
 from tbm_helpers.morphometry.statistics.inference import Difference, compare_regions, compare_voxels
 from tbm_helpers.views.plots.anatomy import brain_rows
-from tbm_helpers.views.plots.statistics import plot_region_effects
+from tbm_helpers.views.plots.performance import plot_intervals
 
 
 def table(diagnoses, **columns):
@@ -122,7 +123,7 @@ def test_with_no_effect_the_corrected_p_of_a_map_is_uniform(rng):
 
 def test_the_corrected_map_finds_the_planted_regions_and_little_else(planted):
     cohort, voxels, _, found = planted
-    rows = recovery_table(found, planted_effect(found, voxels, cohort), voxels, cohort.atlas).set_index("region")
+    rows = recovery_of(found, voxels, cohort).set_index("region")
     assert (rows.significant_voxels.drop("nothing planted") > 0).all()
     assert rows.significant_voxels["nothing planted"] <= 2
     assert (np.sign(rows.found_percent) == np.sign(rows.planted_percent)).drop("nothing planted").all()
@@ -171,7 +172,13 @@ def test_saved_maps_lie_on_the_cohorts_grid_and_say_simulated(planted, tmp_path)
 
 def test_every_figure_of_a_simulated_cohort_says_so(planted):
     cohort, voxels, design, _ = planted
-    effects = plot_region_effects(cohort, compare_regions(voxels, design, 20))
+    effects = plot_intervals(
+        compare_regions(voxels, design, 20).rename(columns={"percent": "value"}),
+        "region",
+        "comparison",
+        cohort.origin,
+        "",
+    )
     assert all("simulated" in figure.get_supxlabel() for figure in (effects, brain_rows(cohort.origin, 2, "")[0]))
 
 

@@ -3,8 +3,10 @@ from base64 import b64encode
 from dataclasses import replace
 
 import pandas as pd
+import pytest
 
-from tbm_helpers.storage import read_own_table
+from tbm_helpers.errors import InputError
+from tbm_helpers.storage import read_own_table, write_table
 from tbm_helpers.views.report.page import write_report
 
 
@@ -30,7 +32,13 @@ def test_every_figure_is_saved_as_png_and_pdf(smoke):
 def test_a_users_text_stays_text(simulated, tmp_path):
     text = "<script>alert(1)</script>{{ 7 * 7 }}"
     cohort = replace(simulated, notes=(text,))
-    missing = write_report(tmp_path / "r.html", cohort, text, {"t": pd.DataFrame({text: [text]})}, text, [])
+    write_table(tmp_path / "tables/t.csv", pd.DataFrame({text: [text], "data": ""}))
+    write_report(tmp_path / "r.html", cohort, text, {text: {"tables/t.csv": text}}, text, [text])
     page = (tmp_path / "r.html").read_text()
-    assert "<script" not in page and page.count("&lt;script&gt;alert(1)&lt;/script&gt;{{ 7 * 7 }}") == 5
-    assert "08" in missing
+    assert "<script" not in page and page.count("&lt;script&gt;alert(1)&lt;/script&gt;{{ 7 * 7 }}") == 8
+
+
+@pytest.mark.parametrize("name", ["figures/private/one_map.png", "tables/private/left_out.csv", "predictions.csv"])
+def test_a_file_about_single_people_is_refused(simulated, tmp_path, name):
+    with pytest.raises(InputError, match="single people"):
+        write_report(tmp_path / "r.html", simulated, "", {"Mine": {name: ""}}, "", [])

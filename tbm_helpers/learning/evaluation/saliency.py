@@ -1,12 +1,10 @@
 """Taking a saliency method's maps of single slices back into the volume. Notebook 11 holds the methods."""
 
 import numpy as np
-import pandas as pd
 
 from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.data.grid import AXES
 from tbm_helpers.learning.slices import Recipe, SliceSet
-from tbm_helpers.morphometry.features import Summariser
 
 
 def group_maps(maps: np.ndarray, tested: SliceSet, cohort: Cohort) -> dict[str, np.ndarray]:
@@ -39,11 +37,3 @@ def in_volume(pictures: np.ndarray, recipe: Recipe, shape: tuple[int, ...]) -> n
 
 def sliced_brain(recipe: Recipe, cohort: Cohort) -> np.ndarray:
     return cohort.mask & (in_volume(np.ones((len(recipe.cuts), 2, 2)), recipe, cohort.grid.shape) > 0)
-
-
-def rank_regions(volumes: dict[str, np.ndarray], cohort: Cohort, covered: np.ndarray) -> pd.DataFrame:
-    """Each map's mean in each region of the sliced brain, ranked by the first map."""
-    summariser = Summariser(cohort.grid, covered, cohort.atlas)
-    table = pd.DataFrame({name: summariser.regions(volume, logs=False) for name, volume in volumes.items()})
-    table.insert(0, "region", summariser.region_names)
-    return table.sort_values(next(iter(volumes)), ascending=False, ignore_index=True)

@@ -32,12 +32,6 @@ def largest_class(table: pd.DataFrame, splits: Iterable[Split], name: str = "lar
     return pd.concat(answers, ignore_index=True)
 
 
-def age_and_sex(table: pd.DataFrame) -> np.ndarray:
-    """Whichever of the two the table has; no columns if it has neither."""
-    known = pd.DataFrame({"age": table.age, "male": table.sex.map({"M": 1.0, "F": 0.0})}).astype(float)
-    return known.dropna(axis=1, how="all").to_numpy()
-
-
 def linear(features: np.ndarray, table: pd.DataFrame, splits: Iterable[Split], name: str) -> pd.DataFrame:
     """Logistic regression on `features` (a row per row of `table`), with the groups weighed equally.
 

@@ -80,7 +80,7 @@ def _describe_rows(slices: SliceSet, splits: Sequence[Split]) -> dict[str, Any]:
         "pixels": slices.recipe.pixels,
         "seed": first.seed,
         "folds": sum(split.unit == first.unit for split in splits),
-        "people split": " / ".join(str(people.iloc[getattr(first, part)].nunique()) for part in PARTITIONS),
+        "people_split": " / ".join(str(people.iloc[getattr(first, part)].nunique()) for part in PARTITIONS),
     }
 
 

@@ -1,4 +1,4 @@
-"""Reading a corrected map: its clusters by name, its files, and how it compares with a planted effect."""
+"""Reading a corrected map: its clusters by name, and its files."""
 
 from pathlib import Path
 
@@ -7,10 +7,9 @@ import pandas as pd
 from nibabel.affines import apply_affine
 from scipy import ndimage
 
-from tbm_helpers.data.atlas import Atlas, resample
+from tbm_helpers.data.atlas import Atlas
 from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.morphometry.features import Voxels
-from tbm_helpers.morphometry.simulation.population import CHANGES
 from tbm_helpers.morphometry.statistics.inference import Difference
 
 COLUMNS = ["comparison", "volume_ml", "mean_percent", "peak_t", "p_corrected", "x_mm", "y_mm", "z_mm", "regions"]
@@ -20,7 +19,8 @@ NAMED_REGIONS = 3
 def cluster_table(found: Difference, voxels: Voxels, atlas: Atlas | None = None) -> pd.DataFrame:
     """A row per connected set of significant voxels of one sign, the strongest first.
 
-    `mean_percent` overstates the effect, because these voxels were picked for being extreme.
+    `mean_percent` overstates the effect, because these voxels were picked for being extreme. nilearn's
+    `get_clusters_table` gives neither that mean, the corrected p nor the regions, which are most of this function.
     """
     labels = atlas.on(voxels.grid).labels[voxels.mask] if atlas else None
     places = apply_affine(voxels.grid.affine, np.argwhere(voxels.mask))
@@ -58,28 +58,3 @@ def save_maps(found: Difference, voxels: Voxels, cohort: Cohort, folder: Path) -
     for path, values in zip(paths, maps.values(), strict=True):
         voxels.grid.save(path, np.asarray(voxels.image(values).dataobj), found.name + ", simulated" * cohort.simulated)
     return paths
-
-
-def planted_effect(found: Difference, voxels: Voxels, cohort: Cohort) -> np.ndarray | None:
-    """A simulated cohort's true difference in percent at each voxel, or None where nobody knows it."""
-    truth = np.zeros(len(found.t))
-    for group, sign in ((found.group, 1), (found.reference, -1)):
-        if group == "CN":
-            continue
-        image = cohort.reference(f"true_effect_{group}")
-        if image is None:
-            return None
-        truth += sign * np.asarray(resample(image, voxels.grid).dataobj)[voxels.mask]
-    return 100 * np.expm1(truth)
-
-
-def recovery_table(found: Difference, truth: np.ndarray, voxels: Voxels, atlas: Atlas) -> pd.DataFrame:
-    """For each planted region, and for the voxels that nothing touches: the truth, the estimate and the hits."""
-    coarse = atlas.on(voxels.grid)
-    parts = {name: coarse.mask(*change.regions, side=change.side)[voxels.mask] for name, change in CHANGES.items()}
-    parts["nothing planted"] = truth == 0
-    rows = [
-        (name, truth[own].mean(), found.percent[own].mean(), own.sum(), found.significant[own].sum())
-        for name, own in parts.items()
-    ]
-    return pd.DataFrame(rows, columns=["region", "planted_percent", "found_percent", "voxels", "significant_voxels"])

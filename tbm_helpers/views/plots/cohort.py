@@ -1,4 +1,4 @@
-"""A first look at a cohort: every map at a glance, and the maps that stand apart."""
+"""A first look at a cohort: every map at a glance."""
 
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +16,6 @@ from tbm_helpers.views.style import CHANGE_CMAP, GROUP_COLOURS, SIDES, change_ba
 
 _TILE_PIXELS = 72
 _SHEET_INCHES = 12
-_MARKERS = {"CN": "o", "MCI": "s", "AD": "^"}
 
 
 def plot_contact_sheet(cohort: Cohort, axis: int = 2) -> Figure:
@@ -74,21 +73,3 @@ def _mosaic(axes: Axes, tiles: np.ndarray, rows: np.ndarray, columns: int, outly
     axes.set_axis_off()
     sheet = np.block([list(line) for line in padded.reshape(lines, columns, *tiles.shape[1:])])
     return axes.imshow(sheet, extent=(0, columns, lines, 0), interpolation="nearest")
-
-
-def plot_map_statistics(cohort: Cohort) -> Figure:
-    """Each map's middle value against its spread. Outlying maps carry their row in `cohort.scans`."""
-    figure = new_figure(cohort.origin, 7, 4.2, "Each map's middle value and spread")
-    axes, table = figure.subplots(), cohort.statistics
-    for group in cohort.groups:
-        rows = table[table.diagnosis == group]
-        axes.scatter(rows["median"], rows.spread, 22, GROUP_COLOURS[group], marker=_MARKERS[group], label=group)
-    for row, found in table[table.outlying != ""].iterrows():
-        axes.annotate(f"row {row}", (found["median"], found.spread), xytext=(4, 4), textcoords="offset points")
-    if cohort.kind == "jacobian":
-        axes.set(xlabel="median of log J (0 is no change)", ylabel="interquartile range of log J")
-    else:
-        axes.set(xlabel="median modulated grey matter", ylabel="interquartile range")
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside right center", frameon=False)
-    return figure

@@ -1,6 +1,7 @@
 """Figures of how a model learnt and what it answered, the two splits side by side."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,20 +9,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from tbm_helpers import paper
 from tbm_helpers.learning.evaluation.held_out import class_numbers, predicted_classes, probabilities
 from tbm_helpers.learning.evaluation.metrics import at_level
 from tbm_helpers.learning.splits import Split
 from tbm_helpers.learning.training.trained import kept_epoch
-from tbm_helpers.views.scores import split_title
-from tbm_helpers.views.style import GROUP_COLOURS, SPLIT_COLOURS, new_figure
+from tbm_helpers.views.scores import spelt
+from tbm_helpers.views.style import GROUP_COLOURS, OKABE_ITO, SPLIT_COLOURS, new_figure
 
 
 def _panels(figure: Figure, predictions: pd.DataFrame) -> Iterator[tuple[Axes, pd.DataFrame]]:
     parts = predictions.groupby("split", sort=False)
     for axes, (split, tested) in zip(figure.subplots(1, len(parts), squeeze=False)[0], parts, strict=True):
         people = tested.groupby("participant_id").leaked.any()
-        axes.set_title(split_title(str(split), people.sum(), len(people)).replace(": ", "\n"), fontsize=10)
+        axes.set_title(f"split by {split}\n{people.sum()} of {len(people)} test subjects seen in training", size=10)
         yield axes, tested
 
 
@@ -93,62 +93,35 @@ def plot_calibration(predictions: pd.DataFrame, origin: str) -> Figure:
     return figure
 
 
-def draw_score(axes: Axes, y: float, row: pd.Series, label: str | None = None) -> None:
-    """A score with its interval, in its split's colour and marker."""
-    spread = [[row["value"] - row.ci_low], [row.ci_high - row["value"]]]
-    marker = "o" if row.split == "subject" else "s"
-    axes.errorbar(row["value"], y, xerr=spread, fmt=marker, color=SPLIT_COLOURS[row.split], capsize=3, label=label)
+def plot_intervals(rows: pd.DataFrame, y: str, hue: str, origin: str, title: str, **axis: Any) -> Figure:
+    """Each row's `value` from `ci_low` to `ci_high`: a line for each `y`, and a colour and marker for each `hue`.
 
-
-def plot_ranking(results: pd.DataFrame, origin: str, metric: str = "balanced_accuracy") -> Figure:
-    """Models under the split by subject, one answer per person, best first."""
-    rows = results.query("split == 'subject' and labels == 'true' and level == 'subject' and metric == @metric")
-    rows = rows.sort_values("value")
-    classes = results.metric[results.metric.str.startswith("recall_")].nunique()
-    figure = new_figure(origin, 8, 1.5 + 0.32 * len(rows), "Split by subject, one answer per person")
+    A `remark` column is written beside the rows. `axis` goes to `Axes.set`, as in `xlabel=...`.
+    """
+    lines, kinds = pd.Index(rows[y].unique()), rows.groupby(hue, sort=False)
+    figure = new_figure(origin, 9, 1.7 + len(lines) * (0.12 + 0.2 * len(kinds)), title)
     axes = figure.subplots()
-    for y, (_, row) in enumerate(rows.iterrows()):
-        draw_score(axes, y, row)
-    axes.axvline(
-        0.5 if metric.startswith("auc") or "_vs_" in metric else 1 / classes, linestyle=":", color="0.4", label="chance"
-    )
-    axes.set_yticks(range(len(rows)), rows.model, parse_math=False)
-    axes.set(xlim=(0, 1), xlabel=f"{metric.replace('_', ' ').replace('auc', 'AUC')}, with 95% interval")
-    axes.legend(loc="lower right", frameon=False)
-    return figure
-
-
-def plot_gaps(pairs: Mapping[str, tuple[pd.Series, pd.Series]], baseline: float, origin: str) -> Figure:
-    """For each label, a score on new people above a score by slice, with the majority-class `baseline`."""
-    figure = new_figure(origin, 9, 1.3 + 0.7 * len(pairs), "The same network, two ways to split")
-    axes = figure.subplots()
-    for y, (by_subject, by_slice) in enumerate(pairs.values()):
-        draw_score(axes, y - 0.15, by_subject, "tested on new people")
-        draw_score(axes, y + 0.15, by_slice, "split by slice")
-        seen = f"{by_slice.leaked_subjects} of {by_slice.test_subjects} test subjects\nseen in training"
-        axes.text(1.01, y + 0.15, seen, va="center", fontsize=8, color=SPLIT_COLOURS["slice"])
-    majority = axes.axvline(baseline, linestyle=":", color="0.4", label="majority-class baseline")
-    claimed = axes.axvline(paper.AXIAL_FLOOR, linestyle="--", color="black", linewidth=1, label="the paper's model 2")
-    axes.set_yticks(range(len(pairs)), list(pairs))
-    axes.set(xlim=(0, 1), ylim=(len(pairs) - 0.5, -0.5), xlabel="accuracy per slice, with 95% interval")
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-    handles = [*axes.containers[:2], majority, claimed]
-    axes.legend(handles=handles, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False, fontsize=8)
-    return figure
-
-
-def plot_runs(results: pd.DataFrame) -> Figure:
-    """`tbm compare`: each model's balanced accuracy in each run, split by subject, with one answer per person."""
-    rows = results.query("split == 'subject' and labels == 'true' and level == 'subject'")
-    rows = rows[(rows.metric == "balanced_accuracy") & ~rows.model.str.endswith("largest_class")]
-    models, runs = pd.Index(sorted(set(rows.model))), rows.groupby("run", sort=False)
-    figure = new_figure(" and ".join(rows.data.unique()), 8, 1.8 + 0.2 * len(models) * len(runs), "Split by subject")
-    axes = figure.subplots()
-    for n, (run, own) in enumerate(runs):
-        y = models.get_indexer(own.model) + 0.7 * ((n + 0.5) / len(runs) - 0.5)
+    for n, (kind, own) in enumerate(kinds):
+        heights = lines.get_indexer(own[y]) + 0.7 * ((n + 0.5) / len(kinds) - 0.5)
+        colour = SPLIT_COLOURS.get(kind, OKABE_ITO[n % len(OKABE_ITO)])
+        label = f"split by {kind}" if hue == "split" else kind.replace("$", r"\$")
         spread = [own.value - own.ci_low, own.ci_high - own.value]
-        axes.errorbar(own.value, y, xerr=spread, fmt="osD^v"[n % 5], capsize=2, label=str(run).replace("$", r"\$"))
-    axes.set_yticks(range(len(models)), models, parse_math=False)
-    axes.set(xlim=(0, 1), ylim=(len(models) - 0.5, -0.5), xlabel="balanced accuracy per person, with 95% interval")
-    axes.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1))
+        axes.errorbar(own.value, heights, xerr=spread, fmt="osD^v"[n % 5], color=colour, capsize=2, label=label)
+        for height, remark in zip(heights, own.get("remark", ()), strict=False):
+            axes.text(1.01, height, remark, transform=axes.get_yaxis_transform(), va="center", size=8, color=colour)
+    axes.set_yticks(range(len(lines)), lines, parse_math=False)
+    axes.set(ylim=(len(lines) - 0.5, -0.5), **axis)
+    axes.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, fontsize=9)
+    return figure
+
+
+def plot_ranking(results: pd.DataFrame, origin: str, metric: str = "balanced_accuracy", hue: str = "split") -> Figure:
+    """Models under the split by subject, one answer per person, best first. The dotted line is chance."""
+    rows = results.query("split == 'subject' and labels == 'true' and level == 'subject' and metric == @metric")
+    groups = results.metric[results.metric.str.startswith("recall_")].nunique()
+    title, xlabel = "One answer per person; the dotted line is chance", f"{spelt(metric)}, with 95% interval"
+    figure = plot_intervals(
+        rows.sort_values("value", ascending=False), "model", hue, origin, title, xlabel=xlabel, xlim=(0, 1)
+    )
+    figure.axes[0].axvline(0.5 if metric.startswith("auc") or "_vs_" in metric else 1 / groups, ls=":", color="0.4")
     return figure
