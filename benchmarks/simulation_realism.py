@@ -11,11 +11,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tbm_helpers.data.cohort import GROUPS, Cohort
+from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.data.files.volumes import read_volume
 from tbm_helpers.data.loading import load_cohort
 from tbm_helpers.morphometry.simulation.cohorts import simulate_cohort
 from tbm_helpers.morphometry.simulation.population import CHANGES, brain
+from tbm_helpers.reading import GROUPS
 
 SLAB_MM = (-4, 27)  # what the OASIS maps cover
 CONTROLS = 72

@@ -1,22 +1,40 @@
 """The parameters that say how to read a user's files. `Settings` inherits them."""
 
 import re
+from collections.abc import Sequence
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 Scale = Literal["auto", "plain", "log", "percent", "x100", "x1000", "grey_matter", "tissue", "t1"]
 
 
-def parse_codes(text: str) -> dict[str, str]:
-    """Text such as 0=CN,1=AD,FTD=skip as a dict from the lower-case code to its group."""
-    codes = {}
+GROUPS = ("CN", "MCI", "AD")
+MOST_GROUPS = 7  # as many as there are colours that everyone can tell apart
+
+
+def parse_codes(text: str, groups: Sequence[str] = ()) -> dict[str, str]:
+    """Text such as 0=CN,1=AD,FTD=skip as a dict from the lower-case code to its group, or to SKIP."""
+    known, codes = {group.casefold(): group for group in (*GROUPS, *groups, "SKIP")}, {}
     for pair in filter(str.strip, text.split(",")):
         code, _, group = (part.strip() for part in pair.rpartition("="))
-        if not code or group.upper() not in ("CN", "MCI", "AD", "SKIP"):
-            raise ValueError(f"write each code as CODE=CN, CODE=MCI, CODE=AD or CODE=skip, not {pair.strip()!r}")
-        codes[code.casefold()] = group.upper()
+        if not code or group.casefold() not in known:
+            raise ValueError(
+                f"write each as CODE=GROUP with {', '.join(groups or GROUPS)} or skip, not {pair.strip()!r}"
+            )
+        codes[code.casefold()] = known[group.casefold()]
     return codes
+
+
+def parse_groups(text: str) -> list[str]:
+    """Names go into files' names, columns and prose, so they are kept plain."""
+    groups = [name.strip() for name in text.split(",")] if text else []
+    for name in groups:
+        if not re.fullmatch(r"[^\W_][\w .+-]{0,39}(?<!\.)", name) or "_vs_" in name or name.casefold() == "skip":
+            raise ValueError(f"{name!r} can't name a group: use letters, digits, spaces and . + - _")
+    if len({name.casefold() for name in groups}) < len(groups) or len(groups) == 1 or len(groups) > MOST_GROUPS:
+        raise ValueError(f"give 2 to {MOST_GROUPS} different names, with commas between them")
+    return groups
 
 
 class Reading(BaseModel):
@@ -54,6 +72,7 @@ class Reading(BaseModel):
     anatomy: str | None = Field(
         default=None, description="The T1 template that the maps were made on, to draw them over"
     )
+    groups: str = Field(default="", description="The groups under their own names, mildest first; by default CN,MCI,AD")
     diagnosis_codes: str = Field(default="", description="What other codes mean, such as 0=CN,1=AD,FTD=skip")
     id_column: str | None = Field(default=None, description="The label table's column that names the person")
     diagnosis_column: str | None = Field(default=None, description="The label table's column of diagnoses")
@@ -67,6 +86,11 @@ class Reading(BaseModel):
     sex_column: str | None = Field(default=None, description="The label table's column of sexes")
     site_column: str | None = Field(default=None, description="The label table's column of sites")
     sheet: str | None = Field(default=None, description="The sheet to read, where a workbook has several tables")
+
+    @property
+    def group_names(self) -> list[str]:
+        """Empty where the groups are CN, MCI and AD."""
+        return parse_groups(self.groups)
 
     def preferred(self, names: list[str]) -> list[str]:
         """Those of `names` that `prefer` picks; all of them if it picks none."""
@@ -93,8 +117,13 @@ class Reading(BaseModel):
             raise ValueError(f"it is no regular expression ({error})") from error
         return value
 
+    @field_validator("groups", mode="before")
+    @classmethod
+    def _plain_names(cls, value: str | Sequence[object]) -> str:
+        return ",".join(parse_groups(",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)))
+
     @field_validator("diagnosis_codes")
     @classmethod
-    def _known_groups(cls, value: str) -> str:
-        parse_codes(value)
+    def _known_groups(cls, value: str, info: ValidationInfo) -> str:
+        parse_codes(value, parse_groups(info.data.get("groups", "")))
         return value

@@ -115,6 +115,10 @@ class Settings(Machine, Training, Splitting, Slicing, Source):
             raise InputError(
                 f"{chosen['labels']}: labels were given without data. Add --data, the scans they describe."
             )
+        if chosen.get("groups") and "data" not in chosen:
+            raise InputError(
+                "`-p groups` names the groups of your own data; simulated ones are CN, MCI and AD. Add --data."
+            )
         profile = chosen.setdefault("profile", "full" if "data" in chosen else "demo")
         defaults = PROFILES.get(str(profile), {}) | {"training_seed": chosen.get("seed")}
         super().__init__(**given | defaults | chosen)

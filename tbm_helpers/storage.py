@@ -59,7 +59,7 @@ def read_own_table(path: Path) -> pd.DataFrame:
     """Read back a run's CSV. Ids and labels stay text: `007` is not 7, and `true` is not a boolean."""
     import pandas as pd
 
-    text = dict.fromkeys(["model", "labels", "participant_id", "scan", "data", "note"], str)
+    text = dict.fromkeys(["model", "labels", "participant_id", "scan", "diagnosis", "data", "note"], str)
     return unescape(pd.read_csv(path, dtype=text, keep_default_na=False, na_values=[""]))
 
 

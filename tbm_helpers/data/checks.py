@@ -1,7 +1,7 @@
 """What must hold across a cohort's files, and what is worth a second look."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -119,13 +119,16 @@ def label_images(surveys: Mapping[str, Survey]) -> list[str]:
     ]
 
 
-def small_groups(groups: Mapping[str, int], where: str) -> list[str]:
+def small_groups(groups: Mapping[str, int], where: str, wanted: Sequence[str] = ()) -> list[str]:
+    if empty := [group for group in wanted if group not in groups]:
+        return [f"{where}: nobody is in the group {empty[0]}. Check `-p groups`, and `-p diagnosis_column` too."]
     if len(groups) < 2:
         found = f"only {next(iter(groups))}" if groups else "no scan with a diagnosis"
-        return [f"{where}: {found}. At least two of CN, MCI and AD are needed: see what is left out, and the labels."]
+        return [f"{where}: {found}. At least two groups are needed: see what is left out, and the labels."]
     return [
         f"{where}: the {group} group, with {count}, is too small to split into training, validation and test people. "
-        f'It needs {MIN_GROUP}: add people, or leave it out with `-p diagnosis_codes "{group}=skip"`.'
+        f"It needs {MIN_GROUP}: add people, or leave it out "
+        + ("of `-p groups`." if wanted else f'with `-p diagnosis_codes "{group}=skip"`.')
         for group, count in groups.items()
         if count < MIN_GROUP
     ]

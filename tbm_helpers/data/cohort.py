@@ -23,9 +23,16 @@ from tbm_helpers.data.files.survey import Survey
 from tbm_helpers.data.files.volumes import read_planes, read_stored, read_volume, real_values
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.errors import InputError
+from tbm_helpers.reading import GROUPS
 
-GROUPS = ("CN", "MCI", "AD")
 _MAPS_FOR_MASK = 9
+
+
+def groups_in(table: pd.DataFrame) -> list[str]:
+    """The diagnoses that a table holds, mildest first: in the order of its categories, or else CN, MCI and AD."""
+    present = list(table.diagnosis.dropna().unique())
+    order = table.diagnosis.cat.categories if table.diagnosis.dtype == "category" else (*GROUPS, *sorted(present))
+    return [group for group in dict.fromkeys(order) if group in present]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +60,7 @@ class Contents:
 
     @property
     def groups(self) -> tuple[str, ...]:
-        return tuple(group for group in GROUPS if group in set(self.scans.diagnosis))
+        return tuple(groups_in(self.scans))
 
     @property
     def people(self) -> pd.DataFrame:

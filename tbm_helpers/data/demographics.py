@@ -3,7 +3,7 @@
 import pandas as pd
 
 from tbm_helpers import paper
-from tbm_helpers.data.cohort import GROUPS
+from tbm_helpers.data.cohort import groups_in
 
 
 def demographics(people: pd.DataFrame) -> pd.DataFrame:
@@ -18,7 +18,7 @@ def demographics(people: pd.DataFrame) -> pd.DataFrame:
             "male": int((members.sex == "M").sum()),
             "female": int((members.sex == "F").sum()),
         }
-        for group in GROUPS
+        for group in groups_in(people)
         if len(members := people[people.diagnosis == group])
     )
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from tbm_helpers.data.account import files_of
 from tbm_helpers.data.checks import describe_grid
-from tbm_helpers.data.cohort import GROUPS, Cohort, Contents
+from tbm_helpers.data.cohort import Cohort, Contents, groups_in
 from tbm_helpers.data.files.scales import SCALES
 from tbm_helpers.errors import InputError, printable
 
@@ -25,7 +25,7 @@ _PROBLEMS_IN_ERROR = 20
 def count_groups(scans: pd.DataFrame) -> dict[str, int]:
     """The people in each group that has any."""
     counts = Counter(scans.drop_duplicates("participant_id").diagnosis)
-    return {group: counts[group] for group in GROUPS if counts[group]}
+    return {group: counts[group] for group in groups_in(scans)}
 
 
 @dataclass(frozen=True, eq=False)

@@ -85,9 +85,9 @@ def inspect_cohort(data: Data, labels: Any = None, reading: Reading = DEFAULTS, 
 
     surveys, unreadable = survey_files(files, reading.orientation, memo)
     findings.problems += unreadable
-    scans, where = _without_copies(matches, surveys, findings), table.source if table else name
+    scans, where = _without_copies(matches, surveys, reading, findings), table.source if table else name
     if labelled and all(match.row.diagnosis.group for match in matches):
-        findings.problems += checks.small_groups(count_groups(scans), where)
+        findings.problems += checks.small_groups(count_groups(scans), where, reading.group_names)
     scale = _scale(layout, reading, surveys, findings)
     grid = _grid(layout, reading, surveys, findings) if scale not in ("t1", None) else None
     _compare_brains(scans, surveys, reading, scale, findings)
@@ -101,7 +101,14 @@ def inspect_cohort(data: Data, labels: Any = None, reading: Reading = DEFAULTS, 
     notes += [UNORIENTED_NOTE for survey in surveys.values() if not survey.oriented]
     notes = list(dict.fromkeys(filter(None, notes + checks.age_gap(scans.drop_duplicates("participant_id")))))
     voxels = [_content(surveys[source]) for source in scans.path if source in surveys]
-    described = (scale, grid and grid.space, layout.description.simulated, notes, reference_surveys)
+    described = (
+        scale,
+        grid and grid.space,
+        layout.description.simulated,
+        notes,
+        reference_surveys,
+        *reading.group_names,
+    )
     excluded = pd.DataFrame(findings.excluded, columns=["item", "reason"])
     found = len({*layout.volumes, *(match.name for match in matches)}) + len(layout.left_out)
     account = account_of_files(found, len(scans), excluded) + account_of_columns(table, scans) + findings.decisions
@@ -150,7 +157,7 @@ def _label(layout: Layout, reading: Reading, findings: Findings) -> tuple[Labels
     else:
         raise InputError(
             f"{layout.root}: no diagnoses. Give a table with --labels, put a participants.tsv (participant_id, "
-            "diagnosis) beside the maps, or sort them into folders named CN, MCI and AD."
+            "diagnosis) beside the maps, or sort them into folders named CN, MCI and AD, or as `-p groups` names them."
         )
     chosen = choose_scans(matches, reading, labels.source if labels else str(layout.root), findings)
     if any(re.search(ALIGNED, match.name) and names.role(match.name) == "t1" for match in chosen):
@@ -163,8 +170,10 @@ def _label(layout: Layout, reading: Reading, findings: Findings) -> tuple[Labels
     return labels, chosen
 
 
-def _without_copies(matches: list[Match], surveys: Mapping[str, Survey], findings: Findings) -> pd.DataFrame:
-    scans = scan_table(matches)
+def _without_copies(
+    matches: list[Match], surveys: Mapping[str, Survey], reading: Reading, findings: Findings
+) -> pd.DataFrame:
+    scans = scan_table(matches, reading.group_names)
     problems, repeats = checks.identical_volumes(scans, surveys)
     findings.problems += problems
     findings.excluded += [(m.name, "a copy of another of this person's scans") for m in matches if m.source in repeats]

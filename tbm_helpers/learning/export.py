@@ -28,7 +28,9 @@ def export_slices(cohort: Cohort, recipe: Recipe, out: Path, **splitting: Any) -
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} is not an empty folder. Choose a new --out, so that no old slices mix with these.")
     table = slice_table(cohort, recipe)
-    table["file"] = table.diagnosis + "/" + table.scan + "_" + table.axis + table["index"].map("{:03}.png".format)
+    table["file"] = (
+        table.diagnosis.astype(str) + "/" + table.scan + "_" + table.axis + table["index"].map("{:03}.png".format)
+    )
     files = table.file.to_numpy().reshape(len(cohort.scans), -1)
     index = make_splits(table, "subject", **splitting | {"folds": 1})[0].label(table)
     index = index[["file", "participant_id", "scan", "diagnosis", "axis", "index", "position_mm", "partition"]]

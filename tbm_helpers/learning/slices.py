@@ -11,7 +11,7 @@ from PIL import Image
 
 from tbm_helpers import paper
 from tbm_helpers.data.atlas import cerebra
-from tbm_helpers.data.cohort import GROUPS, Cohort
+from tbm_helpers.data.cohort import Cohort, groups_in
 from tbm_helpers.data.files.archives import READERS
 from tbm_helpers.data.grid import AXES
 from tbm_helpers.errors import InputError
@@ -124,10 +124,6 @@ class SliceSet:
         return cls(np.load(folder / "pixels.npy"), pd.read_json(folder / "table.json", orient="table"), recipe)
 
 
-def groups_in(table: pd.DataFrame) -> list[str]:
-    return [group for group in GROUPS if group in set(table.diagnosis)]
-
-
 def as_input(pixels: np.ndarray, channels: int) -> np.ndarray:
     return np.repeat(pixels[..., None], channels, axis=-1)
 
@@ -232,8 +228,10 @@ def slice_table(cohort: Cohort, recipe: Recipe) -> pd.DataFrame:
 def paper_rows(table: pd.DataFrame, view: View, seed: int) -> np.ndarray:
     """The rows of at most as many people per group as the paper used for this view, drawn at random."""
     groups = paper.COHORTS["model1" if view == "medial" else "model2"]
+    if not set(table.diagnosis) <= set(groups):
+        raise InputError("The paper gives sizes only for CN, MCI and AD. Set `-p paper_sizes false`.")
     people = table.drop_duplicates("participant_id").sample(frac=1, random_state=seed)
-    kept = people[people.groupby("diagnosis").cumcount() < people.diagnosis.map(lambda name: groups[name].subjects)]
+    kept = people[people.groupby("diagnosis").cumcount() < [groups[name].subjects for name in people.diagnosis]]
     return np.flatnonzero(table.participant_id.isin(kept.participant_id))
 
 

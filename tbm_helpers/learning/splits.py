@@ -84,6 +84,7 @@ def make_splits(rows: SliceSet | pd.DataFrame, unit: Unit = "subject", **paramet
 def _lined_up(table: pd.DataFrame, keys: pd.Series, unit: Unit, rng: np.random.Generator) -> pd.DataFrame:
     """A row per unit, indexed by its key, with alike people next to each other."""
     units = table.reindex(columns=["diagnosis", "sex", "age", "in_template"]).set_axis(pd.Index(keys.to_numpy()))
+    units["diagnosis"] = units.diagnosis.astype(str)
     units["in_template"] = units.in_template.eq(True).groupby(level=0).transform("any")
     units = units[~units.index.duplicated()].sort_index()
     order = ["diagnosis", "sex", "age"] if unit == "subject" else ["diagnosis"]

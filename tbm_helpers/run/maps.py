@@ -54,7 +54,8 @@ def open_maps(settings: Settings, run: RunFolder, given: Inspection | None) -> I
         elif not (folder / "participants.tsv").exists():
             simulate_maps(settings, folder)
     # Who is who has been settled, so these ids are taken whole.
-    return _inspect(folder, None, Reading(visits=settings.visits, twins=settings.twins, person_pattern=".+"), store)
+    reading = Reading(visits=settings.visits, groups=settings.groups, twins=settings.twins, person_pattern=".+")
+    return _inspect(folder, None, reading, store)
 
 
 def simulate_maps(settings: Settings, folder: Path) -> None:

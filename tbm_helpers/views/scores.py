@@ -33,13 +33,13 @@ def summary(results: pd.DataFrame, level: str | None = None) -> pd.DataFrame:
 
 def per_class(results: pd.DataFrame, level: str = "slice") -> pd.DataFrame:
     """Precision, recall (sensitivity), specificity and F1 for each group."""
-    return _spread(results, r"(?P<measure>precision|recall|specificity|f1)_(?P<group>\w+)", level, ["group"])
+    return _spread(results, r"(?P<measure>precision|recall|specificity|f1)_(?P<group>.+)", level, ["group"])
 
 
 def pairs(results: pd.DataFrame) -> pd.DataFrame:
     """Each pair of groups, one answer per person."""
-    table = _spread(results, r"(?P<measure>balanced_accuracy|auc)_(?P<pair>\w+_vs_\w+)", "subject", ["pair"])
-    return table.assign(pair=table.pair.str.replace("_", " "))
+    table = _spread(results, r"(?P<measure>balanced_accuracy|auc)_(?P<pair>.+_vs_.+)", "subject", ["pair"])
+    return table.assign(pair=table.pair.str.replace("_vs_", " vs "))
 
 
 def with_interval(row: pd.Series) -> str:

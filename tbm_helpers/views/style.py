@@ -1,5 +1,6 @@
 """What every figure shares: colours, the data's origin in the corner, and the way a plane is drawn."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,11 @@ PARTITION_COLOURS = {"train": "#BBBBBB", "validation": "#56B4E9", "test": "#0000
 CHANGE_CMAP = "RdBu_r"
 # The anatomical directions at the left and right edge of a drawn plane, by the axis that it cuts.
 SIDES = (("P", "A"), ("L", "R"), ("L", "R"))
+
+
+def group_colours(groups: Sequence[str]) -> dict[str, str]:
+    """A colour for each of a cohort's groups. CN, MCI and AD keep theirs, whichever of them are there."""
+    return GROUP_COLOURS if set(groups) <= set(GROUP_COLOURS) else dict(zip(groups, OKABE_ITO, strict=False))
 
 
 def new_figure(origin: str, width: float, height: float, title: str = "") -> Figure:

@@ -78,7 +78,8 @@ def unknown_codes(matches: Sequence[Match], where: str) -> list[str]:
     return [
         f"{where}, {rows[0].place}: unknown diagnosis {', '.join(f'{c!r} ({n})' for c, n in counts.most_common(10))}. "
         f'Say what each means (CN, MCI, AD or skip), as in `-p diagnosis_codes "{rows[0].diagnosis.code}=skip"`, '
-        "or pick another column with `-p diagnosis_column`."
+        "or name your own groups, mildest first, as in `-p groups control,patient`, or pick another column with "
+        "`-p diagnosis_column`."
     ]
 
 

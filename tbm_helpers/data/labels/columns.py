@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from tbm_helpers.data.files.headers import READABLE
+from tbm_helpers.data.labels.diagnoses import exact_code
 from tbm_helpers.data.labels.tables import Table, plain_name
 from tbm_helpers.errors import InputError
 from tbm_helpers.reading import Reading
@@ -54,6 +55,12 @@ def find_columns(table: Table, reading: Reading) -> dict[str, int]:
     if {"mriid", "cdr"} <= set(header) and not reading.diagnosis_column:
         # OASIS-2's Group sums up all of a person's visits; CDR is the visit's own.
         wanted["diagnosis"] = ["cdr"]
+    if reading.groups and not reading.diagnosis_column:
+        # With the groups 0, 0.5 and 1, the CDR beside a column of words is the one that is meant.
+        named = {exact_code(name.removeprefix("CDR ")) for name in reading.group_names}
+        present = [name for name in COLUMNS["diagnosis"].split() if name in header]
+        holding = [name for name in present if named <= set(map(exact_code, set(table.column(header.index(name)))))]
+        wanted["diagnosis"] = holding + wanted["diagnosis"]
     listed = ", ".join(name[:40] for name in table.header[:30] if name)
     found: dict[str, int] = {}
     for role, aliases in wanted.items():
@@ -117,7 +124,8 @@ def other_columns(table: Table, found: dict[str, int]) -> dict[str, int]:
     """The columns that may serve as covariates, by their names in lower case. Personal details stay behind."""
     read = [at for at in found.values() if plain_name(table.header[at]) != "cdr"]  # a rating is a covariate too
     named = {_snake(written): at for at, written in reversed(list(enumerate(table.header))) if at not in read}
-    taken = {"", "participant_id", *COLUMNS}
+    # Tables of slices and predictions add columns of these names.
+    taken = {"", "participant_id", *COLUMNS, "labels", "row", "axis", "index", "position_mm", "partition"}
     return {name: at for name, at in reversed(named.items()) if name not in taken and not _PERSONAL.search(name)}
 
 

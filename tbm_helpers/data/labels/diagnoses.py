@@ -3,10 +3,11 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tbm_helpers.data.labels.tables import number
+from tbm_helpers.reading import Reading, parse_codes
 
 CDR_NOTE = "CDR 0.5 (very mild impairment) stands in for MCI, which is not the same as ADNI's MCI."
 SMC_NOTE = "People with subjective memory concern (SMC) count as CN."
@@ -49,15 +50,25 @@ def plain_code(code: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub("['’]", "", code.casefold()))) or code
 
 
-def diagnose(code: str, system: str = "", own: Mapping[str, str] | None = None) -> Diagnosis:
-    """`system` says what numbers mean: CDR, DXSUM or DXCHANGE. The user's `own` codes come first."""
-    plain = plain_code(code)
-    chosen = {plain_code(text): group for text, group in (own or {}).items()}
+def exact_code(code: str) -> str:
+    """As `plain_code`, but with its signs: A+ is not A-."""
+    return plain_code(code) + "".join(re.findall(r"[+-](?![^\W_])", code))
+
+
+def diagnose(code: str, system: str, reading: Reading) -> Diagnosis:
+    """`system` says what numbers mean: CDR, DXSUM or DXCHANGE. The user's own codes and groups come first."""
+    plain, groups = plain_code(code), {exact_code(name): name for name in reading.group_names}
+    own = {exact_code(text): group for text, group in parse_codes(reading.diagnosis_codes, reading.group_names).items()}
     usual = _NUMBERS.get(system, {}).get(plain) or WORDS.get(plain)
+    named = groups.get(exact_code(code)) or groups.get(exact_code(f"{system} {plain}"))
     # MCI=skip also skips LMCI and CDR 0.5.
-    group = chosen.get(plain) or chosen.get(plain_code(usual or plain)) or usual
+    group = own.get(exact_code(code)) or named or own.get(plain_code(usual or plain)) or usual
     if group == "SKIP":
         return Diagnosis(code, reason=f"{code!r} is skipped by diagnosis_codes")
+    if groups:
+        group = groups.get(exact_code(group or ""))
+        if group is None and _NO_GROUP.get(plain) != "no diagnosis":
+            return Diagnosis(code, reason=f"{code!r} is none of the groups")
     if group is None:
         return Diagnosis(code, reason=_NO_GROUP.get(plain, ""))
     note = CDR_NOTE if (plain, group) == ("0.5", "MCI") else SMC_NOTE if (plain, group) == ("smc", "CN") else ""
@@ -67,12 +78,12 @@ def diagnose(code: str, system: str = "", own: Mapping[str, str] | None = None) 
 def describe_codes(diagnoses: Iterable[Diagnosis]) -> tuple[list[str], list[str]]:
     """A sentence on how the codes became groups, and a warning if kinds of MCI were merged."""
     grouped = [diagnosis for diagnosis in diagnoses if diagnosis.group]
-    spelling = {plain_code(diagnosis.code): diagnosis.code for diagnosis in reversed(grouped)}
-    counts = Counter((found.system, spelling[plain_code(found.code)], found.group) for found in grouped)
+    spelling = {exact_code(diagnosis.code): diagnosis.code for diagnosis in reversed(grouped)}
+    counts = Counter((found.system, spelling[exact_code(found.code)], found.group) for found in grouped)
     meanings = [f"{system} {code} is {group} ({n})".strip() for (system, code, group), n in sorted(counts.items())]
     decisions = [f"Diagnoses, with their scans: {'; '.join(meanings)}."] if any(a != b for _, a, b in counts) else []
     kinds = sorted({code for _, code, group in counts if group == "MCI" and re.fullmatch(".mci", plain_code(code))})
     if len(kinds) < 2:
         return decisions, []
-    apart = f'`-p diagnosis_codes "{kinds[0]}=skip"`'
-    return decisions, [f"{' and '.join(kinds)} are merged into one group, MCI. To leave one out, say {apart}."]
+    apart = f"`-p groups {','.join(kinds)}`, with the mildest first"
+    return decisions, [f"{' and '.join(kinds)} are merged into one group, MCI. To compare them, say {apart}."]

@@ -16,7 +16,7 @@ from tbm_helpers.data.labels.rows import Labels, Row, read_sessions
 from tbm_helpers.data.labels.visit_rows import rows_of_visit
 from tbm_helpers.data.sources.conventions import SPM_PREFIX, study_id
 from tbm_helpers.errors import InputError
-from tbm_helpers.reading import Reading, parse_codes
+from tbm_helpers.reading import Reading
 
 NO_ROW = "no row in the label table"
 NO_VISIT = "the label table has no row for this visit"
@@ -46,10 +46,10 @@ class Findings:
 
 def diagnosis_folders(files: Iterable[str], reading: Reading) -> dict[str, tuple[Diagnosis, str]]:
     """Where files are sorted into folders by diagnosis: each one's diagnosis, and its name below that folder."""
-    parts, own = {name: name.split("/") for name in files}, parse_codes(reading.diagnosis_codes)
+    parts = {name: name.split("/") for name in files}
     for depth in range(max(map(len, parts.values()), default=0) - 1):
         deep = {name: part for name, part in parts.items() if len(part) > depth + 1}
-        meanings = {folder: diagnose(folder, own=own) for folder in {part[depth] for part in deep.values()}}
+        meanings = {folder: diagnose(folder, "", reading) for folder in {part[depth] for part in deep.values()}}
         if len(meanings) > 1 and any(meaning.group for meaning in meanings.values()):
             return {name: (meanings[part[depth]], "/".join(part[depth + 1 :])) for name, part in deep.items()}
     return {}

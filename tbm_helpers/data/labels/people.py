@@ -28,7 +28,7 @@ def hidden_visits(scans: pd.DataFrame, where: str) -> list[str]:
     ]
 
 
-def scan_table(matches: Sequence[Match]) -> pd.DataFrame:
+def scan_table(matches: Sequence[Match], groups: Sequence[str] = ()) -> pd.DataFrame:
     """`Cohort.scans`. A person has one spelling of their id, and helped make the template if any of their scans did."""
     spelling: dict[names.Key, str] = {}
     in_template = {names.person_key(match.row.person) for match in matches if match.row.in_template}
@@ -39,6 +39,9 @@ def scan_table(matches: Sequence[Match]) -> pd.DataFrame:
         site = row.site or adni_site(person)
         records.append((scan, person, row.diagnosis.group, row.age, row.sex, site, key in in_template, match.source))
     scans = pd.DataFrame(records, columns=SCAN_COLUMNS).astype({"age": float, "in_template": bool})
+    if groups:
+        # The order of the user's own groups then travels with every table that is made from this one.
+        scans["diagnosis"] = pd.Categorical(scans.diagnosis, groups, ordered=True)
     return scans.join(_other_columns(matches, len(spelling)))
 
 

@@ -16,7 +16,7 @@ from tbm_helpers.data.files.archives import Source
 from tbm_helpers.data.labels import columns, names, visits
 from tbm_helpers.data.labels.diagnoses import CDR_NOTE, Diagnosis, diagnose, plain_code
 from tbm_helpers.data.labels.tables import Table, number, plain_name, read_table
-from tbm_helpers.reading import Reading, parse_codes
+from tbm_helpers.reading import Reading
 
 _SEXES = {"m": "M", "male": "M", "man": "M", "f": "F", "female": "F", "woman": "F"}
 _ONLY_IN_DXSUM = {"dxcurren", "dxchange", "dxnorm", "dxmci", "dxad", "dxddue", "dxconfid"}
@@ -154,14 +154,14 @@ def _is_dxsum(header: list[str], called: dict[str, str], codes: list[str]) -> bo
 
 
 def _diagnoses(table: Table, called: dict[str, str], cells: dict[str, list[str]], reading: Reading) -> list[Diagnosis]:
-    header, own = [plain_name(name) for name in table.header], parse_codes(reading.diagnosis_codes)
+    header = [plain_name(name) for name in table.header]
     systems = {"dxcurren": "DXSUM", "dxchange": "DXCHANGE", "cdglobal": "CDR"}
     systems |= {name: "CDR" for name in header if re.fullmatch(r"cdr(global|glob|score|bl|tot)?|globalcdr", name)}
     systems |= {"diagnosis": "DXSUM"} if _is_dxsum(header, called, cells["diagnosis"]) else {}
 
     def decoded(name: str) -> list[Diagnosis]:
         codes = cells["diagnosis"] if name == called["diagnosis"] else table.column(header.index(name))
-        meanings = {code: diagnose(code, systems.get(name, ""), own) for code in set(codes)}
+        meanings = {code: diagnose(code, systems.get(name, ""), reading) for code in set(codes)}
         return [meanings[code] for code in codes]
 
     diagnoses = decoded(called["diagnosis"])

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from tbm_helpers.data.cohort import GROUPS
-from tbm_helpers.learning.slices import groups_in
+from tbm_helpers.data.cohort import groups_in
 from tbm_helpers.learning.splits import Split
 
 # What tells one set of predictions from another.
@@ -18,7 +17,7 @@ def class_numbers(table: pd.DataFrame, classes: Sequence[str]) -> np.ndarray:
 
 
 def predicted_classes(predictions: pd.DataFrame) -> list[str]:
-    return [group for group in GROUPS if f"p_{group}" in predictions]
+    return [name.removeprefix("p_") for name in predictions if name.startswith("p_")]
 
 
 def probabilities(predictions: pd.DataFrame) -> np.ndarray:
@@ -37,7 +36,7 @@ def tabulate(model: str, table: pd.DataFrame, split: Split, values: np.ndarray) 
             "level": "slice" if "axis" in table else "subject",
             "participant_id": tested.participant_id,
             "scan": tested.scan,
-            "diagnosis": tested.diagnosis,
+            "diagnosis": tested.diagnosis.astype(str),
             "leaked": split.leaked(table),
         }
         | {f"p_{group}": values[:, n] for n, group in enumerate(groups_in(table))}

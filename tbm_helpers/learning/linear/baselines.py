@@ -12,8 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
 
+from tbm_helpers.data.cohort import groups_in
 from tbm_helpers.learning.evaluation.held_out import class_numbers, tabulate
-from tbm_helpers.learning.slices import groups_in
 from tbm_helpers.learning.splits import Split
 
 # Inverse penalties, on features scaled so that their variances sum to one.

@@ -40,7 +40,7 @@ def fit_network(
     _check(network, slices, splits, plan)
     built = [__version__, architecture_key(network), array_key(network.get_weights())]
     start = store.keep("networks", built, lambda folder: save_start(network, folder))
-    people = slices.table[["participant_id", "diagnosis"]].to_numpy().tolist()
+    people = [slices.groups, *slices.table[["participant_id", "diagnosis"]].to_numpy().tolist()]
     pixels = store.keep("inputs", [array_key([slices.pixels]), people, slices.recipe.to_json()], slices.save)
     jobs = [Job(start, pixels, split, plan, store) for split in splits]
     if waiting := [job for job in jobs if not job.folder.exists()]:

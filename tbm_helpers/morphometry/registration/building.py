@@ -12,6 +12,7 @@ from nibabel.affines import from_matvec
 
 from tbm_helpers import storage
 from tbm_helpers.data.atlas import Atlas, cerebra, resample
+from tbm_helpers.data.cohort import groups_in
 from tbm_helpers.data.files.volumes import content_hash, read_volume
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.errors import InputError
@@ -125,7 +126,8 @@ class Builder:
 
 def choose_members(scans: pd.DataFrame, seed: int) -> pd.DataFrame:
     """A scan each of 40 random controls, but of no more than 60% of them. Without controls, of anyone."""
-    controls = scans[scans.diagnosis == "CN"]
+    own_groups = scans.diagnosis.dtype == "category"
+    controls = scans[scans.diagnosis.isin(groups_in(scans)[:1] if own_groups else ["CN"])]
     people = (controls if len(controls) else scans).sort_values("scan").drop_duplicates("participant_id")
     # Drawn by each person's own hash, so that the order of the rows plays no part.
     draw = np.argsort([storage.digest(seed, person) for person in people.participant_id])

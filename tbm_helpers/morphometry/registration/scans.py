@@ -54,7 +54,7 @@ def scans_from_paths(
                 matches.setdefault(os.path.abspath(match.source), match)
     if findings.problems:
         raise InputError("\n".join(findings.problems))
-    scans = scan_table(list(matches.values()))
+    scans = scan_table(list(matches.values()), reading.group_names)
     left_out = [entry for layout in layouts for entry in layout.left_out] + lesser.excluded
     excluded = pd.DataFrame(left_out, columns=["item", "reason"])
     scans.attrs["account"] = account_of_files(len(scans) + len(left_out), len(scans), excluded)

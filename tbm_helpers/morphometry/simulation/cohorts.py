@@ -12,7 +12,6 @@ from nibabel import Nifti1Image
 from scipy import ndimage
 
 from tbm_helpers import storage
-from tbm_helpers.data.cohort import GROUPS
 from tbm_helpers.data.files.survey import SIMULATED
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.errors import InputError
@@ -20,6 +19,7 @@ from tbm_helpers.morphometry.jacobian import jacobian_determinant
 from tbm_helpers.morphometry.simulation import population
 from tbm_helpers.morphometry.simulation.flow import moser_flow
 from tbm_helpers.progress import progress
+from tbm_helpers.reading import GROUPS
 
 SMALLEST_GROUP, MOST_SUBJECTS, LARGEST_EFFECT = 5, 10_000, 2.0
 STORED_STEP = 2.0**-10  # maps are 16-bit integers, and a power of two keeps the background at exactly 1

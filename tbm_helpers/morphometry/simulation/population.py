@@ -12,9 +12,9 @@ from scipy import fft, ndimage
 
 from tbm_helpers import paper
 from tbm_helpers.data.atlas import Atlas, cerebra, icbm152, resample
-from tbm_helpers.data.cohort import GROUPS
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.errors import InputError
+from tbm_helpers.reading import GROUPS
 
 DEMOGRAPHICS = paper.COHORTS["model2"]
 CORNER_MM, EXTENT_MM = (-80, -112, -78), (160, 192, 168)

@@ -12,7 +12,7 @@ from matplotlib.patches import Rectangle
 
 from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.data.files.archives import READERS
-from tbm_helpers.views.style import CHANGE_CMAP, GROUP_COLOURS, SIDES, change_bar, new_figure, upright
+from tbm_helpers.views.style import CHANGE_CMAP, SIDES, change_bar, group_colours, new_figure, upright
 
 _TILE_PIXELS = 72
 _SHEET_INCHES = 12
@@ -39,7 +39,9 @@ def plot_contact_sheet(cohort: Cohort, axis: int = 2) -> Figure:
         shown = _mosaic(axes, tiles, rows, columns, outlying)
         shown.set(cmap=colours, clim=limits)
         axes.set_aspect(height_mm / width_mm)
-        axes.set_title(f"{group}: {len(rows)} scans", loc="left", color=GROUP_COLOURS[group], fontweight="bold")
+        axes.set_title(
+            f"{group}: {len(rows)} scans", loc="left", color=group_colours(cohort.groups)[group], fontweight="bold"
+        )
         for x, side in zip((0.1, 0.9), SIDES[axis], strict=True):
             axes.text(x, 0.95, side, ha="center", va="bottom", fontsize=8)
     if cohort.kind == "jacobian":

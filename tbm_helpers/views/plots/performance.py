@@ -14,7 +14,7 @@ from tbm_helpers.learning.evaluation.metrics import at_level
 from tbm_helpers.learning.splits import Split
 from tbm_helpers.learning.training.trained import kept_epoch
 from tbm_helpers.views.scores import spelt
-from tbm_helpers.views.style import GROUP_COLOURS, OKABE_ITO, SPLIT_COLOURS, new_figure
+from tbm_helpers.views.style import OKABE_ITO, SPLIT_COLOURS, group_colours, new_figure
 
 
 def _panels(figure: Figure, predictions: pd.DataFrame) -> Iterator[tuple[Axes, pd.DataFrame]]:
@@ -68,7 +68,7 @@ def plot_roc(predictions: pd.DataFrame, origin: str, level: str = "slice") -> Fi
     for axes, tested in _panels(figure, predictions):
         rows = at_level(tested, level)
         for group in predicted_classes(rows):
-            look = {"name": group, "ax": axes, "curve_kwargs": {"color": GROUP_COLOURS[group]}}
+            look = {"name": group, "ax": axes, "curve_kwargs": {"color": group_colours(predicted_classes(rows))[group]}}
             RocCurveDisplay.from_predictions(rows.diagnosis == group, rows[f"p_{group}"], **look)
         axes.plot([0, 1], [0, 1], ":", color="0.5")
         axes.set(xlabel="1 − specificity", ylabel="sensitivity")

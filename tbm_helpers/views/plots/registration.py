@@ -18,7 +18,7 @@ from tbm_helpers.morphometry.registration.fields import grid_of, points, sample,
 from tbm_helpers.morphometry.registration.folder import MapFolder
 from tbm_helpers.morphometry.registration.quality import LOWEST_SIMILARITY
 from tbm_helpers.views.plots.anatomy import MAP_LIMIT, landmark
-from tbm_helpers.views.style import CHANGE_CMAP, GROUP_COLOURS, change_bar, draw_plane, new_figure
+from tbm_helpers.views.style import CHANGE_CMAP, change_bar, draw_plane, group_colours, new_figure
 
 _T1 = {"cmap": "gray", "vmin": 0, "vmax": 1.2}
 _CHANGE = {"cmap": CHANGE_CMAP, "vmin": -MAP_LIMIT, "vmax": MAP_LIMIT}
@@ -83,7 +83,9 @@ def plot_quality(cohort: Cohort, folder: MapFolder) -> Figure:
     for axes, (column, label) in zip(figure.subplots(1, 2), labels.items(), strict=True):
         for place, group in enumerate(cohort.groups):
             own = scans[column][scans.diagnosis == group]
-            axes.scatter(place + np.linspace(-0.25, 0.25, len(own)), own, s=10, color=GROUP_COLOURS[group])
+            axes.scatter(
+                place + np.linspace(-0.25, 0.25, len(own)), own, s=10, color=group_colours(cohort.groups)[group]
+            )
             axes.hlines(own.mean(), place - 0.35, place + 0.35, color="black", label="mean" * (place == 0))
         axes.set_xticks(range(len(cohort.groups)), cohort.groups)
         axes.set_ylabel(label)

@@ -15,7 +15,7 @@ from tbm_helpers.data.grid import AXES
 from tbm_helpers.errors import InputError
 from tbm_helpers.learning.slices import plan_slices
 from tbm_helpers.settings import Settings
-from tbm_helpers.views.style import GROUP_COLOURS
+from tbm_helpers.views.style import group_colours
 from tbm_helpers.views.widgets.brain import CROSSHAIR, LANDMARKS, SLICE_MARK, Anatomy, Pane, Voxel
 from tbm_helpers.views.widgets.canvas import FAINT, INK, WIDTH, Canvas, shortened
 from tbm_helpers.views.widgets.colours import LOG_JACOBIAN, ColourScale
@@ -143,7 +143,14 @@ class Browser(Panel):
             canvas.sides(pane.box, pane.axis)
             middle = (pane.box[0] + pane.box[2]) / 2
             title = layer.title if compared else f"{AXES[pane.axis]}, {'xyz'[pane.axis]} = {position[pane.axis]} mm"
-            canvas.text(middle, 6, title, 18, GROUP_COLOURS[self.cohort.groups[number]] if compared else INK, 0.5)
+            canvas.text(
+                middle,
+                6,
+                title,
+                18,
+                group_colours(self.cohort.groups)[self.cohort.groups[number]] if compared else INK,
+                0.5,
+            )
         canvas.text(10, floor + 8, shortened("Groups side by side" if compared else layers[0].title, 36))
         meaning = f"volume compared with {layers[0].against.removeprefix('in ')}"
         canvas.text(10, floor + 31, meaning if scale.units == LOG_JACOBIAN else shortened(scale.units, 40), 15, FAINT)

@@ -9,7 +9,7 @@ from scipy.special import bdtrc
 
 from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.data.grid import AXES
-from tbm_helpers.views.style import GROUP_COLOURS
+from tbm_helpers.views.style import group_colours
 from tbm_helpers.views.widgets.brain import LANDMARKS, Anatomy
 from tbm_helpers.views.widgets.canvas import INK, WIDTH, Canvas
 from tbm_helpers.views.widgets.colours import LOG_JACOBIAN
@@ -78,7 +78,7 @@ class Quiz(Panel):
             canvas.text((pane.box[0] + pane.box[2]) / 2, 6, title, align=0.5)
         canvas.bar(layer.scale, WIDTH // 2 - 210, floor + 10, 420)
         label = f"Person {self.turn + 1} of {len(self.deck)}: {truth if self.answered else '?'}"
-        canvas.text(10, floor + 14, label, 24, GROUP_COLOURS[truth] if self.answered else INK)
+        canvas.text(10, floor + 14, label, 24, group_colours(self.cohort.groups)[truth] if self.answered else INK)
         if not self.answered:
             return canvas.image, ["Which group is this person in?", self._score()]
         verdict = f"Right: {truth}." if self.guesses[-1] == truth else f"No: {truth}, not {self.guesses[-1]}."
