@@ -8,6 +8,7 @@ Each repeat simulates a new cohort, fits under the split by subject, and scores 
 import argparse
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import pandas as pd
 from joblib import Parallel, delayed
@@ -30,18 +31,21 @@ CHANCE = {"balanced_accuracy": 1 / 3, "auc": 1 / 2}
 
 def trial(seed: int, subjects: int, network: bool) -> pd.DataFrame:
     with tempfile.TemporaryDirectory() as scratch:
-        cohort = load_cohort(simulate_cohort(Path(scratch, "maps"), subjects, seed, voxel_mm=6, effect=0, jobs=1))
+        cohort = load_cohort(simulate_cohort(Path(scratch, "maps"), subjects, seed, voxel_mm=8, effect=0, jobs=1))
         if network:
             slices = make_slices(cohort, "medial")
             work = (network_of("05", slices, seed=seed), slices, make_splits(slices, seed=seed))
             answers = [fit_network("alexnet, one split", *work, Store(Path(scratch)), epochs=3).predictions]
         else:
-            values = gather_voxels(cohort, voxel_mm=12).values
+            values = gather_voxels(cohort, voxel_mm=16).values
             answers = [
                 linear(values, cohort.scans, make_splits(cohort.scans, seed=seed, folds=folds), name)
                 for folds, name in ((1, "linear, one split"), (5, "linear, five folds"))
             ]
-    results = score(pd.concat(answers), 1000, seed).query("level == 'subject' and metric in @CHANCE")
+    scored = [score(pd.concat(answers), 1000, seed)]
+    with patch("tbm_helpers.learning.evaluation.metrics.CROSS_VALIDATION_VARIANCE", 1.0):
+        scored += [score(each.assign(model=each.model + ", variance not raised"), 1000, seed) for each in answers[1:]]
+    results = pd.concat(scored).query("level == 'subject' and metric in @CHANCE")
     chance = results.metric.map(CHANCE)
     return results.assign(covers=(results.ci_low <= chance) & (chance <= results.ci_high))
 

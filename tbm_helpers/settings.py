@@ -48,9 +48,9 @@ class Slicing(Parameters):
     pixels: Literal["fixed", "png"] = Field("fixed", description="One fixed scale, or the paper's PNG route")
     image_size: int = Field(SMALLEST_INPUT, ge=SMALLEST_INPUT, le=512, description="Side of the network's input")
     channels: int = Field(1, ge=1, le=3, description="Copies of the slice in the network's input")
-    axial_slices: int = Field(paper.AXIAL_SLICES, ge=2, le=256, description="Axial slices, off ADNI's grid")
-    first_mm: float = Field(paper.FIRST_MM, description="Height of the lowest one, off ADNI's grid")
-    spacing_mm: float = Field(paper.SPACING_MM, gt=0, description="Their spacing, off ADNI's grid")
+    axial_slices: int = Field(paper.AXIAL_SLICES, ge=2, le=256, description="Axial or coronal slices, off ADNI's grid")
+    first_mm: float = Field(paper.FIRST_MM, description="Position of the first, off ADNI's grid; coronal: -39")
+    spacing_mm: float = Field(paper.SPACING_MM, gt=0, description="Their spacing, off ADNI's grid; coronal: 3")
     first_slice: int = Field(paper.FIRST_SLICE, ge=0, description="First voxel index, on ADNI's grid")
     last_slice: int = Field(paper.LAST_SLICE, ge=0, description="Last voxel index, on ADNI's grid")
     slice_step: int = Field(paper.SLICE_STEP, ge=1, description="Step in voxels, on ADNI's grid; 5 gives 14 slices")
@@ -100,6 +100,7 @@ class Settings(Machine, Training, Splitting, Slicing, Source):
     """A profile's settings, with the given ones laid over them."""
 
     profile: Literal["smoke", "demo", "full", "paper"] = Field("demo", description="A set of defaults")
+    view: Literal["axial", "medial", "coronal"] = Field("axial", description="The slices of models 2 and 3")
     optimizer: Literal["adam", "sgd"] = Field("adam", description="Adam, or SGD with momentum 0.9")
     learning_rate: float = Field(1e-4, gt=0, le=1, description="The learning rate at its peak")
     xla: bool = Field(False, description="Compile the training step with XLA")
@@ -107,6 +108,10 @@ class Settings(Machine, Training, Splitting, Slicing, Source):
     weights: str = Field("none", description="Pretrained weights: `hub`, a folder, or `none` to leave those models out")
     repeats: int = Field(2, ge=1, le=100, description="Repeats of the recommended model's cross-validation")
     bootstraps: int = Field(2000, ge=100, le=100_000, description="Resamples behind each interval")
+    predictor: str = Field("diagnosis", description="The label table's column whose effect notebook 09 tests")
+    covariates: str = Field("auto", description="Columns to adjust it for, or `none`; `auto` is age, sex and site")
+    inference: Literal["tfce", "cluster", "voxel"] = Field("tfce", description="TFCE, cluster mass, or the largest |t|")
+    smoothing_mm: float = Field(0, ge=0, le=30, description="Full width at half maximum of notebook 09's smoothing")
     permutations: int = Field(1000, ge=20, le=100_000, description="Permutations behind each corrected map")
 
     def __init__(self, **given: Any) -> None:

@@ -28,6 +28,11 @@ GROUPS = ("CN", "MCI", "AD")
 _MAPS_FOR_MASK = 9
 
 
+def groups_in(table: pd.DataFrame) -> list[str]:
+    """The groups that the table's `diagnosis` column holds, the mildest first."""
+    return [group for group in GROUPS if group in set(table.diagnosis)]
+
+
 @dataclass(frozen=True, eq=False)
 class Contents:
     """What was read: all that a cohort and its inspection have in common."""

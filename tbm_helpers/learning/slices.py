@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from PIL import Image
 
 from tbm_helpers import paper
 from tbm_helpers.data.atlas import cerebra
-from tbm_helpers.data.cohort import GROUPS, Cohort
+from tbm_helpers.data.cohort import Cohort, groups_in
 from tbm_helpers.data.files.archives import READERS
 from tbm_helpers.data.grid import AXES
 from tbm_helpers.errors import InputError
@@ -19,11 +19,13 @@ from tbm_helpers.progress import progress
 from tbm_helpers.settings import Slicing
 from tbm_helpers.storage import read_json, write_json
 
-View = Literal["medial", "axial"]
+View = Literal["medial", "axial", "coronal"]
 Cut = tuple[int, int]  # axis and index on the RAS grid
 
 # The fixed scale runs from a quarter of the template's volume (-1) to four times it (+1).
 LOG_RANGE = float(np.log(4))
+# Coronal slices run through the hippocampus: in MNI space, and as shares of the brain's length from its back.
+CORONAL_STACK, CORONAL_SHARES = {"first_mm": -39.0, "spacing_mm": 3.0}, (0.37, 0.56)
 BY_INDEX, BY_HEIGHT = {"first_slice", "last_slice", "slice_step"}, {"axial_slices", "first_mm", "spacing_mm"}
 
 
@@ -124,10 +126,6 @@ class SliceSet:
         return cls(np.load(folder / "pixels.npy"), pd.read_json(folder / "table.json", orient="table"), recipe)
 
 
-def groups_in(table: pd.DataFrame) -> list[str]:
-    return [group for group in GROUPS if group in set(table.diagnosis)]
-
-
 def as_input(pixels: np.ndarray, channels: int) -> np.ndarray:
     return np.repeat(pixels[..., None], channels, axis=-1)
 
@@ -146,18 +144,22 @@ def plan_slices(cohort: Cohort, view: View = "axial", **parameters: Any) -> Reci
     """
     slicing, grid = Slicing(**parameters), cohort.grid
     fitting = BY_INDEX if grid.space == "adni" else BY_HEIGHT
-    if view not in ("medial", "axial"):
-        raise InputError(f"There is no {view!r} view. Use 'medial' or 'axial'.")
+    if view not in get_args(View):
+        raise InputError(f"There is no {view!r} view. Choose from {', '.join(get_args(View))}.")
+    if view == "coronal" and slicing.model_fields_set & BY_INDEX:
+        raise InputError(
+            "first_slice, last_slice and slice_step count axial planes. Leave them out for coronal slices."
+        )
     if misplaced := sorted(slicing.model_fields_set & (BY_INDEX | BY_HEIGHT) - fitting):
         raise InputError(f"{misplaced[0]} doesn't apply to these maps' grid. Use {', '.join(sorted(fitting))}.")
     filled = [np.flatnonzero(cohort.mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
     if view == "medial":
         cuts = [(axis, length // 2) for axis, length in enumerate(grid.shape)]
         temporal, note = False, "The middle slice of the volume on each axis."
-    elif grid.space == "adni":
+    elif grid.space == "adni" and view == "axial":
         cuts, temporal, note = _by_index(cohort, slicing)
     else:
-        cuts, temporal, note = _by_height(cohort, slicing, filled[2])
+        cuts, temporal, note = _by_position(cohort, slicing, AXES.index(view), filled[AXES.index(view)])
     side_mm = max((planes[-1] - planes[0] + 3) * mm for planes, mm in zip(filled, grid.voxel_mm, strict=True))
     spans = [
         ((planes[0] + planes[-1] + 1) / 2, side_mm / mm / 2) for planes, mm in zip(filled, grid.voxel_mm, strict=True)
@@ -181,40 +183,43 @@ def _by_index(cohort: Cohort, slicing: Slicing) -> tuple[list[Cut], bool, str]:
     return cuts, axis == 2 and usual.first_slice <= indices[0] < indices[-1] <= usual.last_slice, note
 
 
-def _by_height(cohort: Cohort, slicing: Slicing, filled: np.ndarray) -> tuple[list[Cut], bool, str]:
-    heights, half = cohort.grid.positions_mm(2), cohort.grid.voxel_mm[2] / 2
+def _by_position(cohort: Cohort, slicing: Slicing, axis: int, filled: np.ndarray) -> tuple[list[Cut], bool, str]:
+    positions, half, letter = cohort.grid.positions_mm(axis), cohort.grid.voxel_mm[axis] / 2, "xyz"[axis]
+    start, end = positions[filled[0]] - half, positions[filled[-1]] + half
+    asked = slicing.model_fields_set & set(CORONAL_STACK)
+    if AXES[axis] == "coronal":
+        slicing = slicing.model_copy(update=CORONAL_STACK | slicing.model_dump(include=asked))
     wanted = slicing.first_mm + slicing.spacing_mm * np.arange(slicing.axial_slices)
-    bottom, top = heights[filled[0]] - half, heights[filled[-1]] + half
-    asked = slicing.model_fields_set & {"first_mm", "spacing_mm"}
-    if asked == {"spacing_mm"} and (wanted[0] < bottom or top < wanted[-1]):
-        wanted += (bottom + top) / 2 - wanted.mean()
-    reaches = bottom <= wanted[0] and wanted[-1] <= top
+    if cohort.grid.space == "adni":  # its header is not known to be in MNI's millimetres
+        wanted = start + (end - start) * np.linspace(*CORONAL_SHARES, len(wanted))
+    elif asked == {"spacing_mm"} and (wanted[0] < start or end < wanted[-1]):
+        wanted += (start + end) / 2 - wanted.mean()
+    reaches = start <= wanted[0] and wanted[-1] <= end
     if reaches:
-        indices = np.unique(np.abs(heights[:, None] - wanted).argmin(axis=0))
+        indices = np.unique(np.abs(positions[:, None] - wanted).argmin(axis=0))
     elif asked:
         raise InputError(
-            f"{len(wanted)} slices {slicing.spacing_mm:g} mm apart, from z = {wanted[0]:+.0f} mm, don't fit in maps "
-            f"that run from z = {bottom:+.0f} to {top:+.0f} mm. Change spacing_mm, first_mm or axial_slices."
+            f"{len(wanted)} slices {slicing.spacing_mm:g} mm apart, from {letter} = {wanted[0]:+.0f} mm, don't fit in "
+            f"maps that run from {start:+.0f} to {end:+.0f} mm. Change spacing_mm, first_mm or axial_slices."
         )
     else:
         indices = np.unique(filled[((np.arange(len(wanted)) + 0.5) * len(filled) / len(wanted)).astype(int)])
-    low, high = heights[indices[[0, -1]]]
-    note = f"{len(indices)} axial slices from z = {low:+.0f} to {high:+.0f} mm, "
+    low, high = positions[indices[[0, -1]]]
+    note = f"{len(indices)} {AXES[axis]} slices from {letter} = {low:+.0f} to {high:+.0f} mm, "
     note += f"about {(high - low) / max(len(indices) - 1, 1):.1f} mm apart. "
     if not reaches:
-        note += (
-            f"The maps don't reach z = {wanted[0]:+.0f} to {wanted[-1]:+.0f} mm, so these spread over what there is. "
-        )
-    temporal = _span_hippocampus(cohort, indices)
+        note += f"The maps don't reach {letter} = {wanted[0]:+.0f} to {wanted[-1]:+.0f} mm, "
+        note += "so these spread over what there is. "
+    temporal = _span_hippocampus(cohort, axis, indices)
     note += "They span the hippocampus." if temporal else "They are not known to span the hippocampus."
-    return [(2, int(index)) for index in indices], temporal, note
+    return [(axis, int(index)) for index in indices], temporal, note
 
 
-def _span_hippocampus(cohort: Cohort, indices: np.ndarray) -> bool:
-    """Whether these axial planes cut it, with half of it between the outer two. Grazing its tail doesn't count."""
+def _span_hippocampus(cohort: Cohort, axis: int, indices: np.ndarray) -> bool:
+    """Whether these planes cut it, with half of it between the outer two. Grazing its tail doesn't count."""
     if cohort.atlas is None:
         return False
-    volumes = cohort.atlas.mask("hippocampus").sum(axis=(0, 1)) * cohort.grid.voxel_mm.prod()
+    volumes = cohort.atlas.mask("hippocampus").sum(axis=tuple({0, 1, 2} - {axis})) * cohort.grid.voxel_mm.prod()
     return bool(
         volumes[indices].any() and volumes[indices[0] : indices[-1] + 1].sum() > cerebra().volumes().hippocampus / 2
     )

@@ -1,6 +1,6 @@
 """A cohort's maps as two small tables: coarse voxels, and regional means. Neither looks at a diagnosis."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import pandas as pd
 from joblib import Parallel, delayed
 from nibabel import Nifti1Image
 from nibabel.affines import from_matvec
-from scipy import sparse
+from scipy import ndimage, sparse
 
 from tbm_helpers import storage
 from tbm_helpers.data.atlas import Atlas, cerebra, region_table
@@ -37,6 +37,10 @@ class Voxels:
         volume[self.mask] = vector
         return self.grid.image(volume)
 
+    def smoothed(self, fwhm_mm: float) -> "Voxels":
+        """With each map smoothed within the mask. The regions' means stay as they are."""
+        return replace(self, values=smooth(self.values, self.mask, self.grid.voxel_mm, fwhm_mm)) if fwhm_mm else self
+
     def save(self, path: Path) -> None:
         with storage.atomic(path) as partial, partial.open("wb") as stream:
             np.savez(
@@ -58,6 +62,21 @@ class Voxels:
             regions = pd.DataFrame(stored["regions"], columns=stored["names"].tolist())
             flags = bool(stored["from_atlas"]), bool(stored["jacobians"])
             return cls(stored["values"], grid, stored["mask"], regions, *flags)
+
+
+def smooth(
+    rows: np.ndarray, mask: np.ndarray, voxel_mm: np.ndarray, fwhm_mm: float, mirrored: bool = False
+) -> np.ndarray:
+    """Smooth each row of voxels within `mask`, after averaging it with its mirror image if asked."""
+    opposite = (round(2 * np.nonzero(mask)[0].mean()) - np.arange(len(mask))).clip(0, len(mask) - 1)
+
+    def blurred(row: np.ndarray) -> np.ndarray:
+        volume = np.zeros(mask.shape, np.float32)
+        volume[mask] = row
+        volume = volume + volume[opposite] if mirrored else volume
+        return ndimage.gaussian_filter(volume, fwhm_mm / 2.355 / voxel_mm, truncate=3)[mask]
+
+    return np.stack([blurred(row) for row in rows]) / blurred(np.ones(rows.shape[1]))
 
 
 class Summariser:

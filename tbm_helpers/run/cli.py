@@ -55,7 +55,7 @@ def parser() -> argparse.ArgumentParser:
     slices = command("slices", "Export the paper's slices as PNG files in class folders, with an index.")
     cohort(slices)
     slices.add_argument("--out", required=True, metavar="DIR")
-    slices.add_argument("--view", choices=["axial", "medial"], default="axial")
+    slices.add_argument("--view", choices=["axial", "medial", "coronal"], help="default: axial")
 
     jacobian = command("jacobian", "Make Jacobian maps from T1 scans, or from one displacement field.")
     jacobian.add_argument("scans", nargs="*", type=Path, metavar="SCAN_OR_FOLDER")

@@ -54,7 +54,7 @@ def check(arguments: Namespace) -> None:
     if not found.problems and found.kind != "t1":
         cohort = found.cohort()
         sheet = arguments.picture or _default_picture(found.fingerprint)
-        extra = {"slices": plan_slices(cohort, "axial", **settings.slicing).note, "contact_sheet": str(sheet)}
+        extra = {"slices": plan_slices(cohort, settings.view, **settings.slicing).note, "contact_sheet": str(sheet)}
         with atomic(sheet) as partial:
             plot_contact_sheet(cohort).savefig(partial, dpi=110)
     lines = [found.report(), *(f"{name.replace('_', ' ').capitalize()}: {text}" for name, text in extra.items())]
@@ -79,7 +79,7 @@ def slices(arguments: Namespace) -> None:
     settings = Settings(**_given(arguments))
     require_apart(Path(arguments.out), str(settings.data))
     cohort = load_cohort(str(settings.data), settings.labels, settings.reading)
-    recipe = plan_slices(cohort, arguments.view, **settings.slicing)
+    recipe = plan_slices(cohort, settings.view, **settings.slicing)
     index = export_slices(cohort, recipe, Path(arguments.out), **settings.splitting)
     print(f"Wrote {len(index)} slices of {cohort.origin} and index.csv to {arguments.out}\n{recipe.note}")
     print(printable(f"- {line}" for line in cohort.account))

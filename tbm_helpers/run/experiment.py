@@ -72,7 +72,9 @@ class Run:
         if self.input is None or self.input is self.maps:
             return cohort
         of_maps = [line for line in cohort.account if line.startswith(("Image files", "The brains"))]
-        return replace(cohort, account=(*self.input.account, f"After registration: {' '.join(of_maps)}"))
+        covariates = self.input.scans.set_index("scan").drop(columns=cohort.scans.columns, errors="ignore")
+        scans = cohort.scans.join(covariates, on="scan")
+        return replace(cohort, scans=scans, account=(*self.input.account, f"After registration: {' '.join(of_maps)}"))
 
     @property
     def inspection(self) -> Inspection:
@@ -84,8 +86,9 @@ class Run:
         folder = self.folder.relative_to(self.home.folder.parent)
         return f"{fill(f'Settings in force: {listed}', 100)}\nResults go to {folder}"
 
-    def slices(self, view: View = "axial", **changes: Any) -> SliceSet:
+    def slices(self, view: View | None = None, **changes: Any) -> SliceSet:
         """`make_slices` with this run's settings and any `changes` to them, stored for the next call."""
+        view = view or self.settings.view
         recipe = plan_slices(self.cohort, view, **self.settings.slicing | changes)
         inputs = [code_digest(), self.cohort.fingerprint, recipe.to_json(), self.cohort.scans.to_json()]
         slices = SliceSet.load(self.store.keep("slices", inputs, lambda to: make_slices(self.cohort, recipe).save(to)))

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from tbm_helpers.errors import InputError, printable
 from tbm_helpers.learning.training.devices import choose_devices, count_gpus_apart, describe
 from tbm_helpers.run.execution import execute
-from tbm_helpers.run.folder import project_folder
+from tbm_helpers.run.folder import RunFolder, project_folder
 from tbm_helpers.run.maps import open_folder, open_maps
 from tbm_helpers.run.results import Results
 from tbm_helpers.settings import Machine, Settings
@@ -66,6 +66,8 @@ def run_series(given: Mapping[str, Any], only: str | None = None) -> Path:
     if inspection:
         print(printable(f"- {line}" for line in (*inspection.account, *inspection.warnings)), flush=True)
     with _alone(run.folder):
+        # The label table's other columns, such as a covariate, can change within one run.
+        run.update(table=inspection and digest(inspection.scans.drop(columns="path").to_json()))
         if not all(_finished(notebook, results, typed) for notebook in notebooks):
             device = describe(choose_devices(settings, count_gpus_apart() if gpus is None else gpus))
             run.update(hardware=run.record["hardware"] | {"device": device})
@@ -82,7 +84,7 @@ def run_series(given: Mapping[str, Any], only: str | None = None) -> Path:
 
 def run_notebook(notebook: Path, results: Results, typed: dict[str, Any], step: str) -> None:
     """Execute one notebook into a folder of results, and note what it wrote there."""
-    version, before = _version(notebook, typed), results.read("outputs")
+    version, before = _version(notebook, results, typed), results.read("outputs")
     earlier = results.read("notebooks").get(notebook.stem, {}).get("wrote", {})
     results.update("notebooks", {notebook.stem: {"wrote": earlier}})
     results.withdraw([REPORT])  # it gathers what the others wrote
@@ -96,13 +98,14 @@ def run_notebook(notebook: Path, results: Results, typed: dict[str, Any], step: 
     results.update("notebooks", {notebook.stem: {"version": version, "seconds": round(seconds, 1), "wrote": wrote}})
 
 
-def _version(notebook: Path, typed: dict[str, Any]) -> str:
+def _version(notebook: Path, results: Results, typed: dict[str, Any]) -> str:
     """What a notebook's results depend on besides the run's cohort and the other notebooks' results."""
     cells = ["".join(cell["source"]) for cell in _cells(notebook)]
     settings = {name: value for name, value in typed.items() if name not in (*Machine.model_fields, "data", "labels")}
     weights = Path(typed.get("weights", ""))
     files = [path for kind in ("*.h5", "*/*.safetensors") for path in weights.glob(kind) if weights.is_absolute()]
-    return digest(code_digest(), cells, settings, sorted((str(path), path.stat().st_mtime_ns) for path in files))
+    stamps = sorted((str(path), path.stat().st_mtime_ns) for path in files)
+    return digest(code_digest(), cells, settings, stamps, RunFolder.holding(results.folder).record.get("table"))
 
 
 def _cells(notebook: Path) -> list[dict[str, Any]]:
@@ -117,7 +120,7 @@ def _cells(notebook: Path) -> list[dict[str, Any]]:
 def _finished(notebook: Path, results: Results, typed: dict[str, Any]) -> bool:
     """Whether this version of the notebook has run to its end, and nothing that it wrote has been withdrawn since."""
     done = results.read("notebooks").get(notebook.stem, {})
-    if done.get("version") != _version(notebook, typed) or not (results.folder / notebook.name).exists():
+    if done.get("version") != _version(notebook, results, typed) or not (results.folder / notebook.name).exists():
         return False
     return bool(done["wrote"].items() <= results.keys().items())
 

@@ -101,6 +101,14 @@ def test_near_slices_give_their_owner_away_and_medial_ones_do_not(simulated):
     assert gauge(make_slices(simulated, "medial"))["matched_own_person"] < 0.2
 
 
+def test_coronal_slices_cut_the_hippocampus_from_its_tail_to_its_head(simulated):
+    slices = make_slices(simulated, "coronal")
+    hippocampus = simulated.atlas.mask("hippocampus").sum(axis=(0, 2))
+    indices = [index for _, index in slices.recipe.cuts]
+    assert set(slices.table.axis) == {"coronal"} and slices.recipe.temporal
+    assert hippocampus[indices].all() and hippocampus[indices].sum() > 0.9 * hippocampus.sum()
+
+
 def test_slices_that_only_graze_the_hippocampus_are_not_called_temporal(simulated):
     grazing = plan_slices(simulated, "axial", first_mm=-6, spacing_mm=4)
     assert simulated.atlas.mask("hippocampus")[:, :, grazing.cuts[0][1]].any()

@@ -5,9 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from nibabel.affines import from_matvec
+from nilearn.maskers import NiftiMasker
 from nilearn.mass_univariate import permuted_ols
 from notebook_cells import recovery_of
-from scipy import stats
+from scipy import ndimage, stats
 
 from tbm_helpers.data.atlas import cerebra, resample
 from tbm_helpers.data.grid import Grid
@@ -44,7 +45,7 @@ def rng():
 def planted(tmp_path_factory):
     cohort = load_cohort(simulate_cohort(tmp_path_factory.mktemp("planted"), {"CN": 90, "AD": 90}, voxel_mm=6))
     voxels, design = gather_voxels(cohort), make_design(cohort.people)
-    return cohort, voxels, design, compare_voxels(voxels, design, "AD", "CN", 99)
+    return cohort, voxels, design, compare_voxels(voxels, design, "AD", "CN", 99, inference="voxel")
 
 
 def test_two_groups_without_covariates_give_students_t_test(rng):
@@ -81,7 +82,9 @@ def test_repeat_scans_add_no_evidence(rng):
 @pytest.mark.parametrize("permutations", [10, 19, 40, 99])
 def test_the_threshold_separates_the_significant_voxels(rng, permutations):
     values = rng.normal(size=(40, 400)) + np.outer([0, 1] * 20, np.linspace(0, 3, 400))
-    found = compare_voxels(strip(values), make_design(table(["CN", "AD"] * 20)), "AD", "CN", permutations)
+    found = compare_voxels(
+        strip(values), make_design(table(["CN", "AD"] * 20)), "AD", "CN", permutations, inference="voxel"
+    )
     np.testing.assert_array_equal(found.significant, np.abs(found.t) > found.threshold)
     assert found.significant.any() == (permutations >= 19)
 
@@ -91,11 +94,69 @@ def test_the_threshold_is_the_one_that_nilearns_own_permutations_give(rng, monke
     people = table(["CN", "MCI", "AD"] * 15, sex=rng.choice(["F", "M"], 45))
     people["age"] = rng.normal(70, 3, 45) + 4 * (people.diagnosis == "AD")
     values = rng.normal(size=(45, 100)) + 0.3 * people.age.to_numpy()[:, None]
-    found = compare_voxels(strip(values), make_design(people), "AD", "CN", 4000)
+    found = compare_voxels(strip(values), make_design(people), "AD", "CN", 4000, inference="voxel")
     columns = np.column_stack([people.diagnosis == "AD", people.diagnosis == "MCI", people.age, people.sex == "M"])
     theirs = permuted_ols(columns[:, :1], values, columns[:, 1:], n_perm=4000, random_state=0)
     np.testing.assert_allclose(found.t, theirs["t"][0], atol=1e-8)
     assert found.threshold == pytest.approx(np.quantile(theirs["h0_max_t"], 0.95), abs=0.1)
+
+
+@pytest.mark.filterwarnings("ignore:Data array used to create")
+@pytest.mark.parametrize(("inference", "theirs"), [("tfce", "logp_max_tfce"), ("cluster", "logp_max_mass")])
+def test_tfce_and_cluster_mass_find_the_voxels_that_nilearns_do(rng, inference, theirs):
+    shape, people = (10, 10, 6), table(["CN", "AD"] * 20, age=rng.normal(70, 5, 40))
+    volumes = ndimage.gaussian_filter(rng.normal(size=(40, *shape)), (0, 0.8, 0.8, 0.8))
+    volumes[1::2, 1:4, 1:5, 1:4] += 0.4
+    volumes[1::2, 6:9, 5:9, 2:5] -= 0.4
+    voxels = replace(strip(volumes.reshape(40, -1)), grid=Grid(shape, np.eye(4)), mask=np.ones(shape, bool))
+    found = compare_voxels(voxels, make_design(people), "AD", "CN", 199, inference=inference).significant
+    options = {"tfce": True} if inference == "tfce" else {"threshold": 0.001}
+    masker, tested = NiftiMasker(voxels.image(np.ones(600))).fit(), (people.diagnosis == "AD").to_numpy(float)
+    result = permuted_ols(
+        tested, voxels.values, people[["age"]].to_numpy(), n_perm=199, masker=masker, random_state=0, **options
+    )
+    expected = result[theirs][0] >= -np.log10(0.05)
+    assert expected.sum() > 60 and 2 * (found & expected).sum() / (found.sum() + expected.sum()) > 0.95
+
+
+def test_a_number_is_tested_by_its_slope_among_those_who_have_it(rng):
+    people = table(["CN", "AD"] * 15, mmse=rng.integers(15, 31, 30).astype(float))
+    values = rng.normal(0, 0.05, (30, 4)) + 0.02 * people.mmse.to_numpy()[:, None]
+    people.loc[:2, "mmse"] = np.nan
+    design = make_design(people, predictor="MMSE")
+    found, line = (
+        compare_voxels(strip(values), design, *design.pairs[0], 20),
+        stats.linregress(people.mmse[3:], values[3:, 0]),
+    )
+    assert (found.percent[0], found.t[0]) == pytest.approx((100 * np.expm1(line.slope), line.slope / line.stderr))
+    assert len(design.people) == 27 and "Left out for unknown mmse: 3 of 30 people." in design.notes
+
+
+def test_a_site_that_follows_the_diagnosis_is_adjusted_for_by_default(rng):
+    people = table(["CN"] * 40 + ["AD"] * 40, site=["A"] * 32 + ["B"] * 8 + ["A"] * 8 + ["B"] * 32)
+    voxels = strip(rng.normal(size=(80, 50)) + 3 * (people.site == "B").to_numpy()[:, None])
+    assert compare_voxels(voxels, make_design(people, "none"), "AD", "CN", 99).significant.all()
+    assert not compare_voxels(voxels, make_design(people), "AD", "CN", 99).significant.any()
+    (note,) = (note for note in make_design(people.assign(site=people.diagnosis)).notes if "site" in note)
+    assert "can't be told apart from diagnosis" in note
+
+
+@pytest.mark.parametrize(
+    ("choice", "message"),
+    [
+        ({"covariates": "age,education"}, "no column 'education'. Did you mean 'educ'"),
+        ({"covariates": "scanner"}, "scanner: it is the same for everyone"),
+        ({"covariates": "age,educ,months"}, "months: it can't be told apart from age,"),
+        ({"covariates": "sex"}, "sex: it is unknown"),
+        ({"predictor": "scanner"}, "Cannot test scanner"),
+        ({"predictor": "age", "covariates": "age"}, "age is what is tested"),
+    ],
+)
+def test_a_missing_constant_or_collinear_column_is_named(rng, choice, message):
+    age = rng.normal(70, 5, 20)
+    people = table(["CN", "AD"] * 10, age=age, months=12 * age, educ=rng.integers(1, 6, 20), scanner="one")
+    with pytest.raises(InputError, match=message):
+        make_design(people, **choice)
 
 
 def test_three_people_a_group_cannot_beat_one_in_ten(rng):
@@ -187,7 +248,7 @@ def test_every_figure_of_a_simulated_cohort_says_so(planted):
     [
         ({}, (), 12, "Not adjusted for age: it is unknown"),
         ({"sex": "F"}, (), 12, "Not adjusted for sex: it is the same"),
-        ({"sex": ["F", "M"] * 6}, (), 12, "too alike"),
+        ({"sex": ["F", "M"] * 6}, (), 12, "told apart from diagnosis"),
         ({"age": [np.nan, *range(60, 71)]}, ("age",), 11, "Left out for unknown age: 1 of 12"),
         ({"age": [value for n in range(6) for value in (60 + n, np.nan)]}, (), 12, "unknown for half of a group"),
     ],
@@ -199,7 +260,7 @@ def test_a_covariate_that_cannot_be_used_is_reported(columns, used, people, note
 
 
 def test_impossible_comparisons_are_refused():
-    with pytest.raises(InputError, match="two groups or more"):
+    with pytest.raises(InputError, match="Cannot test diagnosis"):
         make_design(table(["CN"] * 9))
     with pytest.raises(InputError, match="Cannot adjust"):
         make_design(table(["CN", "AD"] * 6), ["height"])

@@ -12,12 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import ndimage, special
+from scipy import special
 from sklearn.linear_model import LogisticRegression
 
 from tbm_helpers.learning.evaluation.held_out import class_numbers, tabulate
 from tbm_helpers.learning.slices import groups_in
 from tbm_helpers.learning.splits import Split, inner_folds
+from tbm_helpers.morphometry.features import smooth
 
 WIDTHS_MM, KEPT_SHARES = (0, 8, 16), (1.0, 0.1)
 PENALTIES = np.array([0.1, 1, 10])  # against a kernel with ones on its diagonal
@@ -32,17 +33,7 @@ class Preparation(NamedTuple):
     mirrored: bool
 
     def of(self, rows: np.ndarray, mask: np.ndarray, voxel_mm: np.ndarray) -> np.ndarray:
-        """Smooth each row within `mask`, after adding its mirror image if asked."""
-        across = np.arange(len(mask))
-        opposite = (round(2 * np.nonzero(mask)[0].mean()) - across).clip(0, len(mask) - 1)
-
-        def blurred(row: np.ndarray) -> np.ndarray:
-            volume = np.zeros(mask.shape, np.float32)
-            volume[mask] = row
-            volume = volume + volume[opposite] if self.mirrored else volume
-            return ndimage.gaussian_filter(volume, self.width_mm / 2.355 / voxel_mm, truncate=3)[mask]
-
-        return np.stack([blurred(row) for row in rows]) / blurred(np.ones(rows.shape[1]))
+        return smooth(rows, mask, voxel_mm, self.width_mm, self.mirrored)
 
 
 def make_views(

@@ -1,5 +1,6 @@
 """Reading a corrected map: its clusters by name, and its files."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -54,7 +55,8 @@ def save_maps(found: Difference, voxels: Voxels, cohort: Cohort, folder: Path) -
         "logp_corrected": -np.log10(found.p),
         "percent_significant": found.percent * found.significant,
     }
-    paths = [folder / f"{found.group}_vs_{found.reference}_{name}.nii.gz" for name in maps]
+    stem = re.sub(r"[^\w.-]+", "_", "_vs_".join(filter(None, [found.group, found.reference])))
+    paths = [folder / f"{stem}_{name}.nii.gz" for name in maps]
     for path, values in zip(paths, maps.values(), strict=True):
         voxels.grid.save(path, np.asarray(voxels.image(values).dataobj), found.name + ", simulated" * cohort.simulated)
     return paths

@@ -1,0 +1,38 @@
+"""The sentences of a methods paragraph that describe a cohort and the software. Notebooks add what they did."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+from tbm_helpers.data.checks import describe_grid
+from tbm_helpers.data.cohort import Cohort
+from tbm_helpers.storage import read_json
+
+
+def describe_cohort(cohort: Cohort) -> str:
+    sizes = ", ".join(f"{(cohort.people.diagnosis == group).sum()} {group}" for group in cohort.groups)
+    kind = {"grey_matter": "modulated grey-matter", "tissue": "tissue-weighted Jacobian"}.get(
+        cohort.scale, "log-Jacobian"
+    )
+    sentences = [
+        f"We analysed {len(cohort.scans)} {'simulated ' * cohort.simulated}{kind} maps of {len(cohort.people)} people "
+        f"({sizes}), on a grid of {describe_grid(cohort.grid)}."
+    ]
+    described = Path(cohort.references.get("target", "")).parent / "template.json"
+    if "target" in cohort.references and described.is_file():
+        sentences.append(
+            "Each T1 scan was bias-field corrected, skull-stripped where needed, and registered to the template "
+            f"({read_json(described)['name']}) with greedy {version('picsl-greedy')}, by an affine and then a "
+            "diffeomorphic transformation. The Jacobian is that of the non-linear part, so it is relative to the "
+            "brain's overall size."
+        )
+    elif not cohort.simulated:
+        sentences.append("The maps had been registered beforehand, with other software.")
+    if members := cohort.people.in_template.sum():
+        sentences.append(f"The {members} people who were averaged into the template were never in a test set.")
+    if cohort.atlas:
+        sentences.append("Regions are those of the CerebrA atlas (Manera et al. 2020).")
+    return " ".join([*sentences, *cohort.notes])
+
+
+def describe_software(*packages: str) -> str:
+    return f"Software: {', '.join(f'{name} {version(name)}' for name in ('tbm-helpers', *packages))}."
