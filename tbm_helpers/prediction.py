@@ -1,67 +1,130 @@
-"""`tbm predict`: a finished run's recommended model on new maps or T1 scans."""
+"""`tbm predict`: a finished run's models on new maps or T1 scans."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
+from nibabel.orientations import apply_orientation
 
 from tbm_helpers.data import checks
 from tbm_helpers.data.files.archives import READERS
+from tbm_helpers.data.files.headers import read_header
 from tbm_helpers.data.files.layouts import choose_volumes, find_layout, read_description
-from tbm_helpers.data.files.scales import SCALES, fits, guess
-from tbm_helpers.data.files.survey import Survey, survey_files
+from tbm_helpers.data.files.scales import SCALES, fits, guess, to_log
+from tbm_helpers.data.files.survey import Survey, describe
+from tbm_helpers.data.files.volumes import read_stored, real_values
 from tbm_helpers.data.labels import names
 from tbm_helpers.data.loading import read_map
+from tbm_helpers.data.sources.conventions import study_id
 from tbm_helpers.errors import InputError
+from tbm_helpers.learning.evaluation.held_out import leanings
+from tbm_helpers.learning.evaluation.outside import label_scans
 from tbm_helpers.learning.linear.modalities import scan_features
+from tbm_helpers.learning.linear.norms import KEY_REGIONS, covariates_of, norms_for
 from tbm_helpers.learning.linear.recommended import FILE, NOTICE, RecommendedModel
+from tbm_helpers.learning.training.classifier import Classifier
 from tbm_helpers.morphometry.registration.batch import make_maps
 from tbm_helpers.morphometry.registration.folder import MapFolder
 from tbm_helpers.morphometry.registration.template import RECIPE, Template
+from tbm_helpers.progress import progress
 from tbm_helpers.reading import Reading
 from tbm_helpers.run.folder import RunFolder
+from tbm_helpers.run.networks import answer_of, load_networks, pictures_for
 from tbm_helpers.storage import read_json
+from tbm_helpers.views.plots.person import cut_planes, require_pages, write_pages
 
 LEAST_COVERAGE = 0.9  # of what the training maps fill
-KEY_REGIONS = ("hippocampus", "lateral_ventricle")
+RECOMMENDED = "recommended"
 
 
 def predict_scans(
-    run: str | Path, scans: Sequence[str | Path], reading: Reading | None = None, jobs: int | None = None
+    run: str | Path,
+    scans: Iterable[str | Path],
+    reading: Reading | None = None,
+    jobs: int | None = None,
+    *,
+    labels: str | Path | None = None,
+    model: str = RECOMMENDED,
+    pages: str | Path | None = None,
 ) -> pd.DataFrame:
-    """A row per scan in these files, folders and zips. If the model can't take one of them, none is scored."""
+    """A row per scan in these files, folders and zips. If the model can't take one of them, none is scored.
+
+    `labels` adds each scan's person and diagnosis, for `score_outside`, and lets the z-scores allow for age, sex and
+    head size. `model` may name one of the run's networks. `pages` is a new folder for a one-page PDF about each scan.
+    """
     reading, folder = reading or Reading(), _model_folder(Path(run))
-    predictor, simulated = RecommendedModel.load(folder), _sources(scans)
-    surveys, problems = survey_files(list(simulated), reading.orientation, {})
-    trained_on = predictor.about["scale"]
-    scales = {source: _scale(source, survey, reading, trained_on) for source, survey in surveys.items()}
-    for source, survey in surveys.items():
+    predictor, simulated = RecommendedModel.load(folder), _sources(list(scans))
+    networks = [] if model == RECOMMENDED else load_networks(folder.parents[1], model)
+    people = label_scans(list(simulated), labels, reading, predictor.about["classes"])
+    if pages:
+        require_pages(Path(pages), predictor)
+
+    def measure(volume: np.ndarray, more: Mapping[str, np.ndarray] | None = None) -> dict[str, Any]:
+        row = predictor.describe(volume, more) | {"pictures": pictures_for(networks, volume)}
+        return row | {"planes": pages and cut_planes(volume, predictor)}
+
+    def from_file(source: str) -> dict[str, Any] | str | None:
+        """A map's row, or what is wrong with the file, or None for a T1 scan. The file is read once."""
+        try:
+            header = read_header(source, reading.orientation)
+            survey = describe(header, stored := read_stored(header))
+        except InputError as error:
+            return str(error)
+        scale = _scale(source, survey, reading, predictor.about["scale"])
         if predictor.about["simulated"] and not (simulated[source] or survey.simulated):
-            problems.append(
+            return (
                 f"{source}: not marked as simulated, but {run} learnt from simulated data, which says nothing about a "
                 "real brain. Train on real scans with `tbm run --data`."
             )
-        elif obstacle := _obstacle(survey, scales[source], predictor, folder, reading):
-            problems.append(f"{source}: {obstacle}")
-    if problems:
+        if obstacle := _obstacle(survey, scale, predictor, folder, reading):
+            return f"{source}: {obstacle}"
+        if scale == "t1":
+            return None
+        return measure(to_log(real_values(apply_orientation(stored, header.to_ras), header), scale, survey.background))
+
+    sources = progress(simulated, doing="Scoring", unit="scans")
+    rows = dict(zip(simulated, Parallel(READERS, require="sharedmem")(map(delayed(from_file), sources)), strict=True))
+    if problems := [row for row in rows.values() if isinstance(row, str)]:
         raise InputError("\n".join(problems))
+    if t1 := [source for source, row in rows.items() if row is None]:
+        rows |= _from_t1(t1, predictor, measure, folder, reading, jobs)
+    table = _tabulate(rows, people, predictor, networks, model)
+    if pages:
+        write_pages(Path(pages), table, rows, predictor)
+    return table
 
-    def from_map(source: str) -> dict[str, Any]:
-        stated = reading.model_copy(update={"scale": scales[source]})
-        return predictor.describe(np.asarray(read_map(source, stated).dataobj))
 
-    t1, maps = ([source for source in scales if (scales[source] == "t1") == wanted] for wanted in (True, False))
-    rows = dict(zip(maps, Parallel(READERS, require="sharedmem")(map(delayed(from_map), maps)), strict=True))
-    rows |= _from_t1(t1, predictor, folder, reading, jobs) if t1 else {}
-    table = pd.DataFrame({"scan": source, "notice": NOTICE, "failed": ""} | rows[source] for source in scales)
-    first = [name for name in table if name.startswith(("scan", "p_", "in_training", "unlike_", "failed", "notice"))]
-    first.sort(key=lambda name: name in ("failed", "notice"))
-    first += [name for name in table if name.startswith(KEY_REGIONS)]
-    return table[[*first, *table.columns.drop(first)]].round(4)
+def _tabulate(
+    rows: dict[str, Any], people: pd.DataFrame, predictor: RecommendedModel, networks: list[Classifier], model: str
+) -> pd.DataFrame:
+    about, records = predictor.about, []
+    for (source, row), person, known in zip(
+        rows.items(), people.to_dict("records"), covariates_of(people), strict=True
+    ):
+        record = {"scan": source} | {name: person[name] for name in ("participant_id", "diagnosis") if name in person}
+        records.append(record)
+        if "failed" in row:
+            record |= {"failed": row["failed"], "notice": NOTICE}
+            continue
+        given = {name: value for name, value in row.items() if name.startswith("p_")} | about.get("shares", {})
+        notice = row["notice"]
+        if networks:
+            given = answer_of(networks, row["pictures"])
+            notice = " ".join([NOTICE, f"These are {model}'s answers, from {about['origin']}.", *about["notes"]])
+        record |= given | {"answer": about["classes"][leanings(pd.DataFrame([given])).argmax()]}
+        same_id = study_id(person.get("participant_id") or Path(source).name) in about.get("study_ids", ())
+        record |= {"in_training": row["in_training"] or same_id, "unlike_training": row["unlike_training"]}
+        row["norms"] = norms = norms_for(known, predictor.arrays)
+        record |= {"failed": "", "notice": notice, "z_adjusted_for": ", ".join(norms.adjusted_for)}
+        percent, z = 100 * (row["regions"] / norms.expected - 1), (row["regions"] - norms.expected) / norms.sd
+        for region in sorted(about["regions"], key=lambda name: name not in KEY_REGIONS):
+            record |= {f"{region}_percent": percent[region], f"{region}_z": z[region]}
+    table = pd.DataFrame(records)
+    return table[list(max(records, key=len))].round(4)
 
 
 def _model_folder(run: Path) -> Path:
@@ -132,7 +195,12 @@ def _obstacle(survey: Survey, scale: str, predictor: RecommendedModel, folder: P
 
 
 def _from_t1(
-    sources: list[str], predictor: RecommendedModel, folder: Path, reading: Reading, jobs: int | None
+    sources: list[str],
+    predictor: RecommendedModel,
+    measure: Callable[..., dict[str, Any]],
+    folder: Path,
+    reading: Reading,
+    jobs: int | None,
 ) -> dict[str, dict[str, Any]]:
     scans = pd.DataFrame({"scan": [f"scan{n}" for n in range(1, len(sources) + 1)], "path": sources})
     rows = {}
@@ -152,7 +220,7 @@ def _from_t1(
             if row.passed:
                 volume = np.asarray(read_map(maps.image(row.scan), Reading(scale="plain")).dataobj)
                 more = scan_features(maps, row.scan, predictor.arrays["brain"], predictor.summariser)
-            rows[source] = predictor.describe(volume, more) if row.passed else {"failed": row.reason}
+            rows[source] = measure(volume, more) if row.passed else {"failed": row.reason}
     return rows
 
 
@@ -168,9 +236,10 @@ def summary(table: pd.DataFrame) -> str:
     lines = []
     for row in table.to_dict("records"):
         words = [f"{name[2:]} {value:.0%}" for name, value in row.items() if name.startswith("p_")]
-        if row["in_training"] is True:
+        words.append(f"closest to {row.get('answer')}")
+        if row.get("in_training") is True:
             words.append("this person was in the training data, so these are no test")
-        if row["unlike_training"]:
+        if row.get("unlike_training"):
             words.append(f"unlike the training data in its {row['unlike_training']}, so don't trust these")
         name = "".join(c if c.isprintable() else "?" for c in Path(row["scan"]).name)
         lines.append(f"{name}: {'not scored: ' + row['failed'] if row['failed'] else ', '.join(words)}")

@@ -68,6 +68,9 @@ def parser() -> argparse.ArgumentParser:
     predict.add_argument("scans", nargs="+", type=Path, metavar="SCAN")
     predict.add_argument("--run", required=True, type=Path, metavar="DIR")
     predict.add_argument("--out", required=True, metavar="FILE.csv")
+    predict.add_argument("--labels", metavar="FILE", help="the scans' diagnoses: also score the predictions")
+    predict.add_argument("--model", default="recommended", metavar="NAME", help="a network, such as model2")
+    predict.add_argument("--pages", metavar="DIR", help="also draw a page for each scan, with its volumes' centiles")
 
     command("init", "Copy the notebooks into a folder of your own.", parameters=False).add_argument("folder", type=Path)
     command("parameters", "List every parameter that -p takes.", parameters=False)

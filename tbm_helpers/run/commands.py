@@ -114,13 +114,28 @@ def jacobian(arguments: Namespace) -> None:
 
 
 def predict(arguments: Namespace) -> None:
+    from tbm_helpers.learning.evaluation.outside import score_outside
     from tbm_helpers.prediction import predict_scans, require_replaceable, summary
+    from tbm_helpers.views import scores
 
-    settings, out = Settings(**_given(arguments, "out")), Path(arguments.out)
-    require_replaceable(out)
-    table = predict_scans(arguments.run, arguments.scans, settings.reading, settings.jobs)
+    settings, out = Settings(**_given(arguments, "out", "labels")), Path(arguments.out)
+    scored = out.with_stem(f"{out.stem}_scores")
+    for path in [out, scored] if arguments.labels else [out]:
+        require_replaceable(path)
+    choices = {"labels": arguments.labels, "model": arguments.model, "pages": arguments.pages}
+    table = predict_scans(arguments.run, arguments.scans, settings.reading, settings.jobs, **choices)
     write_table(out, table)
-    print(f"{summary(table)}\nWrote {out}")
+    print(f"{summary(table)}\nWrote {out}" + f" and a page for each scan in {arguments.pages}" * bool(arguments.pages))
+    if arguments.labels:
+        scored.unlink(missing_ok=True)  # it belongs to the predictions that were just replaced
+        results = score_outside(table, arguments.model, settings.bootstraps, settings.seed)
+        write_table(scored, results.assign(notice=table.notice.max()))
+        print(f"\n{results.note[0]} One answer per person, with 95% intervals:\n")
+        for part in (scores.summary(results), scores.per_class(results, "subject"), scores.pairs(results)):
+            print(
+                part.drop(columns=["split", "level", scores.SEEN], errors="ignore").to_string(index=False), end="\n\n"
+            )
+        print(f"Wrote {scored}")
 
 
 def compare(arguments: Namespace) -> None:

@@ -45,7 +45,7 @@ class Run:
     saved: Results
     input: Inspection | None  # the user's own data, if any
     headless: bool
-    _read: dict[str, str] = field(default_factory=dict)  # the key of each result taken from another notebook
+    _read: dict[str, str | None] = field(default_factory=dict)  # the key of each result taken from elsewhere
     _fitted: dict[str, str] = field(default_factory=dict)
     _unfinished: str | None = None
 
@@ -135,7 +135,7 @@ class Run:
         name, *others = result_names(rows).unique()
         if others or not re.fullmatch(r"\w+", name):
             raise InputError(f"Give one model at a time, named with letters, digits and _, not {[name, *others]}.")
-        if name in self._read:
+        if self._read.get(name):
             raise InputError(f"{name} was made by another notebook, and this one has read it. Choose another name.")
         return str(name)
 
@@ -158,6 +158,12 @@ class Run:
         if missing := [name for name in names if name not in keys]:
             raise InputError(f"Notebook {notebook} doesn't save {missing[0]}. Use the same name in both notebooks.")
         self._read |= {name: keys[name] for name in names}
+
+    def available(self, *names: str) -> list[str]:
+        """Those of these results that exist. What this notebook then saves is withdrawn if one changes or appears."""
+        keys = self.saved.keys()
+        self._read |= {name: keys.get(name) for name in names}
+        return [name for name in names if name in keys]
 
     def model(self, name: str, notebook: str) -> Trained:
         """A network that another notebook trained, with its slices, splits and starting weights."""
@@ -200,7 +206,7 @@ class Run:
     def writing(self, name: str, *companions: str) -> Iterator[Path]:
         """The place for a file or folder that is withdrawn when a model that this notebook has used changes."""
         self._require_finished()
-        with self.saved.replacing(name, "", self._read | self._fitted, [name, *companions]):
+        with self.saved.replacing(name, "", {**self._read, **self._fitted}, [name, *companions]):
             yield self.path(name)
 
     def show(self, figure: Figure, name: str, private: bool = False) -> None:

@@ -60,7 +60,7 @@ class Results:
 
     @contextmanager
     def replacing(
-        self, name: str, key: str, sources: Mapping[str, str], paths: Sequence[str], **about: Any
+        self, name: str, key: str, sources: Mapping[str, str | None], paths: Sequence[str], **about: Any
     ) -> Iterator[None]:
         """Write an output's `paths` inside this block. `sources` has the key of each model that it was made from."""
         with self._lock():
@@ -88,16 +88,16 @@ class Results:
         with self._lock():
             outputs = self.read("outputs")
             gone = {name: outputs.pop(name) for name in names if name in outputs}
-            if not gone:
-                return
-            write_json(self.folder / "outputs.json", outputs)
+            if gone:
+                write_json(self.folder / "outputs.json", outputs)
             self._remove([path for about in gone.values() for path in about["paths"]])
             if scored := [name for name, about in gone.items() if about["key"]]:
                 for path in filter(Path.exists, (self.folder / table for table in TABLES)):
                     rows = read_own_table(path)
                     write_table(path, rows[~result_names(rows).isin(scored)])
-            if with_dependents:
-                self.withdraw([name for name, about in outputs.items() if gone.keys() & about["sources"]])
+            dependents = [name for name, about in outputs.items() if set(names) & set(about["sources"])]
+            if with_dependents and dependents:
+                self.withdraw(dependents)
 
     def _remove(self, paths: Sequence[str]) -> None:
         for path in (self.folder / path for path in paths):

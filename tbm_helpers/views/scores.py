@@ -5,6 +5,8 @@ import pandas as pd
 from tbm_helpers import paper
 from tbm_helpers.learning.evaluation.metrics import in_words, pick
 
+SEEN = "test subjects seen in training"
+
 
 def headline(results: pd.DataFrame) -> pd.DataFrame:
     """A row per paper model that `results` holds: accuracy per slice, as the paper counts it, under both splits."""
@@ -18,7 +20,7 @@ def headline(results: pd.DataFrame) -> pd.DataFrame:
                 "by subject": in_words(pick(results, name)),
                 "largest class": f"{pick(results, baseline).value:.0%}" if baseline in set(results.model) else "",
                 "by slice (leaks)": in_words(leaky),
-                "test subjects seen in training": f"{leaky.leaked_subjects} of {leaky.test_subjects}",
+                SEEN: f"{leaky.leaked_subjects} of {leaky.test_subjects}",
                 "the paper": paper.MODELS[name].accuracy,
             }
         )
@@ -54,8 +56,8 @@ def _spread(results: pd.DataFrame, metrics: str, level: str | None, index: list[
     """A column for each `measure` that the pattern finds among the metrics' names."""
     rows = results[results.level.eq(level or results.level)].reset_index(drop=True)
     rows = rows.join(rows.metric.str.extract(f"^{metrics}$")).dropna(subset="measure")
-    rows["test subjects seen in training"] = rows.leaked_subjects.astype(str) + " of " + rows.test_subjects.astype(str)
-    keys = ["model", "split", "test subjects seen in training", *index, "measure"]
+    rows[SEEN] = rows.leaked_subjects.astype(str) + " of " + rows.test_subjects.astype(str)
+    keys = ["model", "split", SEEN, *index, "measure"]
     table = (
         rows.assign(text=rows.apply(with_interval, axis=1)).groupby(keys, sort=False).text.first().unstack(sort=False)
     )

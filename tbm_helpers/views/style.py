@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colorbar import Colorbar
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase
 from matplotlib.image import AxesImage
 
 from tbm_helpers.data.grid import Grid
@@ -50,7 +50,7 @@ def draw_plane(axes: Axes, plane: np.ndarray, grid: Grid, axis: int, **imshow: A
 
 
 def change_bar(
-    figure: Figure, shown: ScalarMappable, axes: Any, label: str = "volume against the template"
+    figure: FigureBase, shown: ScalarMappable, axes: Any, label: str = "volume against the template"
 ) -> Colorbar:
     """A colour bar for log-Jacobians, read in percent and centred on no change."""
     bar = figure.colorbar(shown, ax=axes, shrink=0.8, label=label)

@@ -61,7 +61,7 @@ def test_a_candidate_is_scikit_learns_ridge_regression(monkeypatch):
     table, x = cohort(30, 0.5, 2)
     view = Preparation("tbm", 0, False)
     _, candidates = fit_severity({view: x}, table, np.arange(30))
-    ours = next(each for each in candidates if each.kept == 1).weights
+    ours = next(each for each in candidates if each.kept == "all").weights
     theirs = Ridge(2.0 * x.shape[1]).fit(x / x.std(axis=0), np.arange(30) % 3).coef_ / x.std(axis=0)
     assert ours / np.linalg.norm(ours) == pytest.approx(theirs / np.linalg.norm(theirs), abs=1e-4)
 

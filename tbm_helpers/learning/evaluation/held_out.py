@@ -25,6 +25,16 @@ def probabilities(predictions: pd.DataFrame) -> np.ndarray:
     return predictions[[f"p_{group}" for group in predicted_classes(predictions)]].to_numpy(float)
 
 
+def leanings(predictions: pd.DataFrame) -> np.ndarray:
+    """What a model answers by: the highest of these wins.
+
+    A model whose probabilities keep the groups' shares in training would seldom name a rare group. It gives those
+    shares as `share_<group>`, and dividing by them treats the groups alike.
+    """
+    shares = predictions.reindex(columns=[f"share_{group}" for group in predicted_classes(predictions)])
+    return probabilities(predictions) / shares.astype(float).fillna(1).to_numpy()
+
+
 def tabulate(model: str, table: pd.DataFrame, split: Split, values: np.ndarray) -> pd.DataFrame:
     """Predictions for `split.test`; `values` has a column per class of `groups_in(table)`."""
     tested = table.iloc[split.test]
@@ -46,6 +56,6 @@ def tabulate(model: str, table: pd.DataFrame, split: Split, values: np.ndarray) 
 
 def by_person(predictions: pd.DataFrame) -> pd.DataFrame:
     """One answer per person: the mean of their probabilities. A person whose diagnosis changed has one for each."""
-    means = {f"p_{group}": "mean" for group in predicted_classes(predictions)}
+    means = {name: "mean" for name in predictions if name.startswith(("p_", "share_"))}
     pooled = predictions.groupby([*KEYS, "participant_id", "diagnosis"], sort=False, as_index=False)
     return pooled.agg({"fold": "first", "leaked": "any"} | means).assign(level="subject")

@@ -7,7 +7,14 @@ import numpy as np
 import pandas as pd
 
 from tbm_helpers.errors import InputError
-from tbm_helpers.learning.evaluation.held_out import KEYS, by_person, class_numbers, predicted_classes, probabilities
+from tbm_helpers.learning.evaluation.held_out import (
+    KEYS,
+    by_person,
+    class_numbers,
+    leanings,
+    predicted_classes,
+    probabilities,
+)
 
 COLUMNS = [*KEYS, "level", "metric", "value", "ci_low", "ci_high", "test_subjects", "leaked_subjects", "folds"]
 # In cross-validation each person's label also shapes the models that score the others, so the pooled answers are not
@@ -86,11 +93,11 @@ def _resample(sets: list[pd.DataFrame], bootstraps: int, seed: int) -> tuple[lis
     weights = spread * rng.gamma(1 / spread, size=(bootstraps, len(people)))
     values, draws = [], []
     for each in sets:
-        truth, answers = class_numbers(each, classes), probabilities(each)
+        truth, answers = class_numbers(each, classes), np.stack([probabilities(each), leanings(each)])
         values.append(_metrics(truth, answers, np.ones((1, len(truth))), classes).iloc[0])
         imagined = rng.gamma(1 / k, size=(bootstraps, k * k)) * len(each) / each.participant_id.nunique()
         truth = np.concatenate([truth, np.repeat(np.arange(k), k)])
-        answers = np.concatenate([answers, np.tile(np.eye(k), (k, 1))])
+        answers = np.concatenate([answers, np.tile(np.eye(k), (2, k, 1))], axis=1)
         owners = people.get_indexer(each.participant_id)
         chunks = (
             np.hstack([weights[n : n + CHUNK, owners], imagined[n : n + CHUNK]]) for n in range(0, bootstraps, CHUNK)
@@ -99,10 +106,10 @@ def _resample(sets: list[pd.DataFrame], bootstraps: int, seed: int) -> tuple[lis
     return values, draws
 
 
-def _metrics(truth: np.ndarray, answers: np.ndarray, weights: np.ndarray, classes: list[str]) -> pd.DataFrame:
-    """A row of metrics for each row of `weights`."""
-    k = len(classes)
-    confusion = (weights @ np.eye(k * k)[truth * k + answers.argmax(axis=1)]).reshape(-1, k, k)
+def _metrics(truth: np.ndarray, given: np.ndarray, weights: np.ndarray, classes: list[str]) -> pd.DataFrame:
+    """A row of metrics for each row of `weights`. `given` holds the probabilities, and the `leanings`."""
+    k, (answers, leaning) = len(classes), given
+    confusion = (weights @ np.eye(k * k)[truth * k + leaning.argmax(axis=1)]).reshape(-1, k, k)
     right, actual, called = np.einsum("bii->bi", confusion), confusion.sum(axis=2), confusion.sum(axis=1)
     total = actual.sum(axis=1, keepdims=True)
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -122,14 +129,14 @@ def _metrics(truth: np.ndarray, answers: np.ndarray, weights: np.ndarray, classe
         scores |= {
             f"{name}_{group}": table[:, n] for name, table in per_class.items() for n, group in enumerate(classes)
         }
-        scores |= dict(_pairs(truth, answers, weights, classes))
+        scores |= dict(_pairs(truth, leaning, weights, classes))
     return pd.DataFrame(scores)
 
 
 def _pairs(
     truth: np.ndarray, answers: np.ndarray, weights: np.ndarray, classes: list[str]
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """Each pair of groups alone, decided by which of the two has the higher probability."""
+    """Each pair of groups alone, decided by which of the two the model leans to."""
     for milder, worse in combinations(range(len(classes)), 2):
         rows = np.isin(truth, (milder, worse))
         lean = np.nan_to_num(answers[rows, worse] / answers[rows][:, [milder, worse]].sum(axis=1), nan=0.5)

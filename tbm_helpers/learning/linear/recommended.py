@@ -14,12 +14,13 @@ import pandas as pd
 
 from tbm_helpers.data.atlas import Atlas
 from tbm_helpers.data.checks import outlying
-from tbm_helpers.data.cohort import Cohort
+from tbm_helpers.data.cohort import Cohort, groups_in
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.data.likeness import fine_detail
+from tbm_helpers.data.sources.conventions import study_id
 from tbm_helpers.errors import InputError
-from tbm_helpers.learning.linear.severity import Preparation, SeverityModel, fit_severity
-from tbm_helpers.learning.slices import groups_in
+from tbm_helpers.learning.linear.norms import covariates_of
+from tbm_helpers.learning.linear.severity import Preparation, SeverityModel, fit_severity, group_shares, medial_temporal
 from tbm_helpers.morphometry.features import Summariser, Voxels
 from tbm_helpers.morphometry.registration.template import Template
 from tbm_helpers.storage import atomic
@@ -59,7 +60,8 @@ class RecommendedModel:
         controls = voxels.regions.loc[cohort.people.index[cohort.people.diagnosis == classes[0]]]
         arrays = {"affine": cohort.grid.affine, "brain": cohort.mask, "average": average}
         arrays |= {"sketches": _sketch(detail).astype(np.float16), "traits": _traits(departures, detail).to_numpy()}
-        arrays |= {"controls": np.array([controls.mean(), controls.std()])}
+        arrays |= {"controls": np.array([controls.mean(), controls.std()]), "control_regions": controls.to_numpy()}
+        arrays |= {"control_covariates": covariates_of(cohort.scans.loc[controls.index])}
         arrays |= {"atlas": cohort.atlas.labels} if cohort.atlas else {}
         about = {"format": FORMAT, "classes": classes, "scale": cohort.scale, "kind": cohort.kind}
         about |= {"regions": list(controls), "coverage": cohort.statistics.coverage.quantile(0.1)}
@@ -69,10 +71,13 @@ class RecommendedModel:
             "notes": cohort.notes,
             "template": cohort.surveys[cohort.scans.path.iat[0]].template,
             "performance": performance,
+            "shares": group_shares(cohort.scans),
+            "study_ids": sorted(filter(None, map(study_id, cohort.people.participant_id))),
         }
+        region = medial_temporal(voxels, cohort.atlas)
         of_maps = {view: x for view, x in views.items() if view.measure == "tbm"}
         for name, offered in ({"maps": of_maps} | ({"scans": views} if len(views) > len(of_maps) else {})).items():
-            model, _ = fit_severity(offered, cohort.scans, np.arange(len(cohort.scans)), seed)
+            model, _ = fit_severity(offered, cohort.scans, np.arange(len(cohort.scans)), seed, region)
             arrays |= {f"{name}_weights": model.weights, f"{name}_logits": model.logits}
             about[f"{name}_views"] = model.views
         return cls(about, arrays)
@@ -110,7 +115,7 @@ class RecommendedModel:
         return Summariser(self.grid, self.arrays["brain"], atlas)
 
     def describe(self, volume: np.ndarray, more: Mapping[str, np.ndarray] | None = None) -> dict[str, Any]:
-        """A row of `tbm predict`'s table for one map, as `Cohort.read` gives it. `more` has a T1's other measures."""
+        """One map's probabilities, checks and regional means. `more` has a T1 scan's other measures."""
         summariser, about = self.summariser, self.about
         measures = dict(more or {}) | {"tbm": summariser.blocks(volume)}
         name = "scans" if more and "scans_views" in about else "maps"
@@ -133,7 +138,4 @@ class RecommendedModel:
         row |= {"unlike_training": outlying(traits, usual, np.array([0.01, 0.05, 0.05]))[0]}
 
         own = pd.Series(summariser.regions(volume, about["kind"] == "jacobian"), summariser.region_names)
-        for region, mean, sd in zip(about["regions"], *self.arrays["controls"], strict=True):
-            value = own.get(region, np.nan)
-            row |= {f"{region}_percent": 100 * (value / mean - 1), f"{region}_z": (value - mean) / sd}
-        return row
+        return row | {"regions": own.reindex(about["regions"])}

@@ -1,6 +1,6 @@
 """The recommended model: ridge regression of severity on voxels, chosen and calibrated inside its training set.
 
-CN, MCI and AD lie along one road, so one score serves all three, and there is only one map of weights to learn.
+The groups lie along one road, so one score serves them all, and there is only one map of weights to learn.
 The search shares one kernel among its folds and penalties. scikit-learn's `GridSearchCV` over a `Pipeline` of
 `SelectPercentile` and `Ridge` took 29 times as long for the same candidates, on 170 people.
 """
@@ -12,15 +12,17 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import ndimage, special
 from sklearn.linear_model import LogisticRegression
 
+from tbm_helpers.data.atlas import Atlas
+from tbm_helpers.data.cohort import groups_in
 from tbm_helpers.learning.evaluation.held_out import class_numbers, tabulate
-from tbm_helpers.learning.slices import groups_in
 from tbm_helpers.learning.splits import Split, inner_folds
-from tbm_helpers.morphometry.features import smooth
+from tbm_helpers.morphometry.features import Voxels, smooth
 
-WIDTHS_MM, KEPT_SHARES = (0, 8, 16), (1.0, 0.1)
+WIDTHS_MM, BEST_SHARE = (0, 8, 16), 0.1
+MEDIAL_TEMPORAL = ("hippocampus", "amygdala", "entorhinal", "parahippocampal", "inferior_lateral_ventricle")
 PENALTIES = np.array([0.1, 1, 10])  # against a kernel with ones on its diagonal
 INNER_FOLDS, INNER_REPEATS, AVERAGED = 5, 2, 3
 
@@ -43,10 +45,23 @@ def make_views(
     return {view: view.of(measures[view.measure], mask, voxel_mm) for view in views}
 
 
+def medial_temporal(voxels: Voxels, atlas: Atlas | None) -> np.ndarray | None:
+    """Which voxels lie where the disease starts. None unless the maps are known to hold some of the hippocampus."""
+    coarse = atlas and atlas.on(voxels.grid)
+    if coarse is None or not coarse.mask("hippocampus")[voxels.mask].any():
+        return None
+    return ndimage.binary_dilation(coarse.mask(*MEDIAL_TEMPORAL))[voxels.mask]
+
+
+def group_shares(table: pd.DataFrame) -> dict[str, float]:
+    """The columns by which `held_out.leanings` treats the groups alike."""
+    return {f"share_{group}": float((table.diagnosis == group).mean()) for group in groups_in(table)}
+
+
 @dataclass(frozen=True, eq=False)
 class Candidate:
     view: Preparation
-    kept: float  # the share of voxels used: those that best follow severity in training
+    kept: str  # which voxels: all, the tenth that best follows severity in training, or the medial temporal ones
     weights: np.ndarray
     offset: float
     inner: np.ndarray  # the training people's scores while they were held out, in units of their SD
@@ -67,12 +82,16 @@ class SeverityModel:
 
 
 def fit_severity(
-    views: Mapping[Preparation, np.ndarray], table: pd.DataFrame, rows: np.ndarray, seed: int = 0
+    views: Mapping[Preparation, np.ndarray],
+    table: pd.DataFrame,
+    rows: np.ndarray,
+    seed: int = 0,
+    region: np.ndarray | None = None,
 ) -> tuple[SeverityModel, list[Candidate]]:
-    """Fit on `rows` alone. Also returns every candidate, the chosen ones first."""
+    """Fit on `rows` alone. Also returns every candidate, the chosen ones first. `region` is `medial_temporal`'s."""
     labels = class_numbers(table, groups_in(table))[rows]
     folds = [fold for n in range(INNER_REPEATS) for fold in inner_folds(table.iloc[rows], INNER_FOLDS, seed + n)]
-    candidates = [each for view, x in views.items() for each in _candidates(view, x[rows], labels, folds)]
+    candidates = [each for view, x in views.items() for each in _candidates(view, x[rows], labels, folds, region)]
     candidates.sort(key=lambda each: -each.merit)
     best = candidates[:AVERAGED]
     # Held-out scores spread as a new person's will; the training scores would make every answer overconfident.
@@ -86,20 +105,25 @@ def fit_severity(
     ), candidates
 
 
-def _candidates(view: Preparation, x: np.ndarray, labels: np.ndarray, folds: list[np.ndarray]) -> Iterable[Candidate]:
+def _candidates(
+    view: Preparation, x: np.ndarray, labels: np.ndarray, folds: list[np.ndarray], region: np.ndarray | None
+) -> Iterable[Candidate]:
     centre, spread = x.mean(axis=0), x.std(axis=0)
     # Voxels that hardly vary, at the brain's rim, would be all noise once scaled.
     spread = np.maximum(spread, 0.2 * np.median(spread) + 1e-6)
     x, y = (x - centre) / spread, (labels - labels.mean()).astype(np.float32)
     everyone, whole = np.arange(len(y)), x @ x.T / x.shape[1]
 
-    def ridge(train: np.ndarray, kept: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def ridge(train: np.ndarray, kept: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The voxels used, their kernel, and each row's coefficient under each penalty (0 outside `train`)."""
         target = np.zeros_like(y)
         target[train] = y[train] - y[train].mean()
         used, kernel = np.arange(x.shape[1]), whole
-        if kept < 1:
-            used = np.sort(np.argsort(-np.abs(target @ x))[: max(1, int(kept * len(used)))])
+        if kept == "best tenth":
+            used = np.sort(np.argsort(-np.abs(target @ x))[: max(1, int(BEST_SHARE * len(used)))])
+        elif kept == "medial temporal" and region is not None:
+            used = np.flatnonzero(region)
+        if kept != "all":
             chosen = x.take(used, axis=1)
             kernel = chosen @ chosen.T / len(used)
         # Centring on the training rows keeps a held-out row from being the mirror image of their mean.
@@ -110,7 +134,7 @@ def _candidates(view: Preparation, x: np.ndarray, labels: np.ndarray, folds: lis
         duals[train] = np.linalg.solve(systems, target[train]).T
         return used, kernel, duals
 
-    for kept in KEPT_SHARES:
+    for kept in ["all", "best tenth"] + ["medial temporal"] * (region is not None):
         inner = np.zeros((len(y), len(PENALTIES)))
         for fold in folds:
             _, kernel, duals = ridge(np.delete(everyone, fold), kept)
@@ -125,12 +149,16 @@ def _candidates(view: Preparation, x: np.ndarray, labels: np.ndarray, folds: lis
 
 
 def cross_validate(
-    views: Mapping[Preparation, np.ndarray], table: pd.DataFrame, splits: Iterable[Split], name: str = "recommended"
+    views: Mapping[Preparation, np.ndarray],
+    table: pd.DataFrame,
+    splits: Iterable[Split],
+    region: np.ndarray | None = None,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Predictions for the test people, and a row for each candidate that a fold's training set chose."""
     predictions, chosen = [], []
     for split in splits:
-        model, candidates = fit_severity(views, table, np.union1d(split.train, split.validation), split.seed)
-        predictions.append(tabulate(name, table, split, model.predict(views, split.test)))
-        chosen += [each.view._asdict() | {"share_of_voxels": each.kept} for each in candidates[:AVERAGED]]
+        model, candidates = fit_severity(views, table, np.union1d(split.train, split.validation), split.seed, region)
+        shares = group_shares(table.iloc[np.union1d(split.train, split.validation)])
+        predictions.append(tabulate("recommended", table, split, model.predict(views, split.test)).assign(**shares))
+        chosen += [each.view._asdict() | {"voxels": each.kept} for each in candidates[:AVERAGED]]
     return pd.concat(predictions, ignore_index=True), pd.DataFrame(chosen)

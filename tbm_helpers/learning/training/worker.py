@@ -2,12 +2,13 @@
 
 import gc
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tbm_helpers.data.grid import AXES
 from tbm_helpers.learning.slices import SliceSet
 from tbm_helpers.learning.splits import Split
 from tbm_helpers.learning.training.classifier import Classifier
@@ -63,7 +64,9 @@ def _fit(job: Job, device: str, folder: Path) -> None:
     kept.set_weights(network.get_weights())
     seen = np.union1d(split.train, split.validation)
     people = tuple(sorted(set(slices.table.participant_id.iloc[seen])))
-    classifier = Classifier(kept, tuple(slices.groups), slices.recipe, people)
+    planes = set(zip(slices.table.axis, slices.table["index"], strict=True)) if "axis" in slices.table else None
+    cuts = tuple(cut for cut in slices.recipe.cuts if planes is None or (AXES[cut[0]], cut[1]) in planes)
+    classifier = Classifier(kept, tuple(slices.groups), replace(slices.recipe, cuts=cuts), people)
     classifier.save(folder)
     unseen = np.setdiff1d(np.arange(len(slices.pixels)), seen)
     values = np.full((len(slices.pixels), len(slices.groups)), np.nan, np.float32)

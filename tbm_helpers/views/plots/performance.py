@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from tbm_helpers.learning.evaluation.held_out import class_numbers, predicted_classes, probabilities
+from tbm_helpers.learning.evaluation.held_out import class_numbers, leanings, predicted_classes, probabilities
 from tbm_helpers.learning.evaluation.metrics import at_level
 from tbm_helpers.learning.splits import Split
 from tbm_helpers.learning.training.trained import kept_epoch
@@ -54,7 +54,7 @@ def plot_confusion(predictions: pd.DataFrame, origin: str, level: str = "slice")
     groups = np.array(predicted_classes(predictions))
     for axes, tested in _panels(figure, predictions):
         rows = at_level(tested, level)
-        answers = groups[probabilities(rows).argmax(axis=1)]
+        answers = groups[leanings(rows).argmax(axis=1)]
         look = {"cmap": "Greys", "colorbar": False, "values_format": "d", "im_kw": {"vmin": 0}}
         ConfusionMatrixDisplay.from_predictions(rows.diagnosis, answers, labels=groups, ax=axes, **look)
         axes.set(xlabel="answer", ylabel="diagnosis")
