@@ -5,6 +5,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
 from tbm_helpers.learning.evaluation.held_out import probabilities
+from tbm_helpers.learning.evaluation.metrics import score
 from tbm_helpers.learning.linear import severity
 from tbm_helpers.learning.linear.severity import Preparation, cross_validate, fit_severity, make_views
 from tbm_helpers.learning.splits import make_splits
@@ -70,3 +71,19 @@ def test_mirroring_gives_a_brain_and_its_mirror_image_the_same_features():
     volume = np.random.default_rng(0).random(MASK.shape)
     one, other = Preparation("tbm", 8, True).of(np.stack([volume.ravel(), volume[::-1].ravel()]), MASK, VOXEL_MM)
     assert one == pytest.approx(other, abs=1e-6)
+
+
+def test_a_rare_group_is_named_though_its_probability_is_seldom_the_highest():
+    table, x = cohort(600, 0.2, 3, ("CN", "AD"))
+    kept = np.flatnonzero((table.diagnosis == "CN") | (np.arange(600) % 12 == 1))
+    table = table.iloc[kept].reset_index(drop=True)
+    predictions, _ = cross_validate({Preparation("tbm", 0, False): x[kept]}, table, make_splits(table, folds=3))
+    scores, ill = score(predictions, 100).set_index("metric").value, predictions.diagnosis == "AD"
+    assert (predictions.p_AD[ill] > 0.5).mean() < 0.3 and min(scores.recall_AD, scores.recall_CN) > 0.5
+    assert predictions.p_AD.mean() == pytest.approx(ill.mean(), abs=0.03)
+
+
+def test_the_medial_temporal_region_is_chosen_when_only_it_carries_the_disease():
+    table, x = cohort(90, 0.25, 4)
+    _, candidates = fit_severity({Preparation("tbm", 0, False): x}, table, np.arange(90), region=np.arange(384) < 24)
+    assert candidates[0].kept == "medial temporal" and not candidates[0].weights[24:].any()

@@ -262,7 +262,7 @@ def test_a_covariate_that_cannot_be_used_is_reported(columns, used, people, note
 def test_impossible_comparisons_are_refused():
     with pytest.raises(InputError, match="Cannot test diagnosis"):
         make_design(table(["CN"] * 9))
-    with pytest.raises(InputError, match="no column .height."):
+    with pytest.raises(InputError, match="no column 'height'"):
         make_design(table(["CN", "AD"] * 6), ["height"])
     with pytest.raises(InputError, match="Cannot compare MCI with CN"):
         make_design(table(["CN", "AD"] * 6)).matrix("MCI", "CN")

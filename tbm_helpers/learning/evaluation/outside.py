@@ -39,7 +39,7 @@ def score_outside(
 ) -> pd.DataFrame:
     """Scores with intervals for `predict_scans`' table with labels, one answer per person.
 
-    Anyone who was in the training data is left out. The `note` column counts them, and the scans without a usable label.
+    Anyone who was in the training data is left out. The `note` column counts them, and scans with no usable label.
     """
     if "diagnosis" not in table:
         raise InputError("These predictions have no diagnoses to score against. Give --labels.")
