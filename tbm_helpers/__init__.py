@@ -34,7 +34,7 @@ _MODULES = {
     "learning.linear.baselines": "largest_class linear",
     "learning.linear.severity": "cross_validate make_views medial_temporal",
     "learning.linear.recommended": "RecommendedModel",
-    "views.style": "GROUP_COLOURS PARTITION_COLOURS SPLIT_COLOURS change_bar draw_plane group_colours new_figure",
+    "views.style": "PARTITION_COLOURS SPLIT_COLOURS change_bar draw_plane group_colours new_figure",
     "views.scores": "answer headline pairs per_class summary with_interval",
     "views.plots.anatomy": "brain_rows landmark",
     "views.plots.cohort": "plot_contact_sheet",

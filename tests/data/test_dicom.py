@@ -1,6 +1,7 @@
 """DICOM that is written here from simulated volumes, with an invented patient."""
 
 import gzip
+import re
 import shutil
 import subprocess
 import zipfile
@@ -9,9 +10,10 @@ import dcm2niix
 import numpy as np
 import pydicom
 import pytest
-from cohort_files import t1, write_folder, write_rows
+from cohort_files import t1, write_folder, write_rows, write_zip
 from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
 
+from tbm_helpers.data.files.layouts import find_layout
 from tbm_helpers.data.files.volumes import read_volume
 from tbm_helpers.data.loading import inspect_cohort
 from tbm_helpers.errors import InputError
@@ -72,6 +74,13 @@ def test_a_visits_first_original_t1_is_picked_from_its_series(tmp_path):
     write_series(visit, head(6), number=6, description="MPRAGE repeat")
     np.testing.assert_array_equal(only_scan(visit), head(5))
     np.testing.assert_array_equal(only_scan(visit, prefer="repeat"), head(6))
+
+
+def test_a_converted_scan_says_whose_it_is_and_stays_in_the_cache(tmp_path, cache):
+    write_series(tmp_path / "scan", head(0), "../H1")
+    write_zip(tmp_path / "a.zip", {f"P7/../{path.name}": path.read_bytes() for path in (tmp_path / "scan").iterdir()})
+    (path,) = find_layout(tmp_path / "a.zip").volumes.values()
+    assert re.fullmatch(rf"{cache}/dicom/\w+/P7/_/H1_ses-20310214_T1w\.nii\.gz", path)
 
 
 def test_a_visit_with_no_t1_gives_no_scan(tmp_path):

@@ -83,15 +83,18 @@ def convert(files: Mapping[str, str], reading: Reading) -> tuple[dict[str, str],
     chosen, left_out = _choose([Series(**fields) for fields in read_json(index / "series.json")], reading)
     volumes, patients = {}, {}
     for series in progress(chosen, doing="Converting DICOM", unit="scans"):
-        inputs = [dcm2niix.__version__, [stamps[at] for at in series.files]]
+        file = f"ses-{series.day}_T1w.nii.gz" if series.day else "T1w.nii.gz"
+        # The converted file's own path says whose it is, for messages and predictions.
+        parts = [re.sub(r"[^\w-]+", "_", part)[:100] for part in (*series.folder.split("/"), series.patient)]
+        telling = Path(*parts[:-1], f"{parts[-1]}_{file}".lstrip("_"))
+        inputs = [dcm2niix.__version__, telling, [stamps[at] for at in series.files]]
         try:
-            folder = store.keep("dicom", inputs, partial(_run_dcm2niix, [sources[at] for at in series.files]))
+            folder = store.keep("dicom", inputs, partial(_run_dcm2niix, [sources[at] for at in series.files], telling))
         except InputError:
             left_out.append((series.name, DAMAGED))
             continue
-        file = f"ses-{series.day}_T1w.nii.gz" if series.day else "T1w.nii.gz"
         name = posixpath.join(series.folder, f"dicom{series.uid}", file)
-        volumes[name], patients[name] = str(folder / "T1w.nii.gz"), series.patient
+        volumes[name], patients[name] = str(folder / telling), series.patient
     return volumes, patients, left_out
 
 
@@ -198,7 +201,7 @@ def _choose(found: Sequence[Series], reading: Reading) -> tuple[list[Series], li
     return chosen, left_out
 
 
-def _run_dcm2niix(sources: Sequence[str], out: Path) -> None:
+def _run_dcm2niix(sources: Sequence[str], file: Path, out: Path) -> None:
     import dcm2niix
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -214,5 +217,6 @@ def _run_dcm2niix(sources: Sequence[str], out: Path) -> None:
             raise InputError(DAMAGED)
         if len(sources) > 1 and all(len(sources) % length for length in nib.load(made[0]).shape[:3]):
             raise InputError(DAMAGED)  # dcm2niix passes over a damaged slice at either end
-        with made[0].open("rb") as plain, igzip.open(out / "T1w.nii.gz", "wb", compresslevel=1) as packed:
+        (out / file).parent.mkdir(parents=True, exist_ok=True)
+        with made[0].open("rb") as plain, igzip.open(out / file, "wb", compresslevel=1) as packed:
             shutil.copyfileobj(plain, packed)
