@@ -123,8 +123,8 @@ def _tabulate(
         percent, z = 100 * (row["regions"] / norms.expected - 1), (row["regions"] - norms.expected) / norms.sd
         for region in sorted(about["regions"], key=lambda name: name not in KEY_REGIONS):
             record |= {f"{region}_percent": percent[region], f"{region}_z": z[region]}
-    table = pd.DataFrame(records)
-    return table[list(max(records, key=len))].round(4)
+    fullest = max(records, key=len)  # a failed scan's row would put its few columns first
+    return pd.DataFrame(records, columns=list(fullest)).round(4)
 
 
 def _model_folder(run: Path) -> Path:

@@ -45,12 +45,15 @@ def plot_person(record: dict[Any, Any], row: dict[str, Any], model: RecommendedM
     about, norms = model.about, row["norms"]
     title = f"FOR RESEARCH ONLY, NOT FOR DIAGNOSIS\n{Path(record['scan']).name}"
     figure = new_figure(f"controls: {about['origin']}", 8.3, 9, title)
-    above, below, words = figure.subfigures(3, height_ratios=(3, 4, 1.5))
+    above, below, words = (figure.add_subfigure(part) for part in figure.add_gridspec(3, height_ratios=(3, 4, 1.5)))
     logs, panels = about["kind"] == "jacobian", above.subplots(1, 3)
     look = {"cmap": CHANGE_CMAP, "vmin": -MAP_LIMIT, "vmax": MAP_LIMIT} if logs else {"cmap": "gray", "vmin": 0}
     for axis, axes in enumerate(panels):
         shown = draw_plane(axes, row["planes"][axis], model.grid, axis, **look)
-    change_bar(above, shown, panels) if logs else above.colorbar(shown, ax=panels, label="amount of tissue")
+    if logs:
+        change_bar(above, shown, panels)
+    else:
+        above.colorbar(shown, ax=panels, label="amount of tissue")
     regions = [region for region in KEY_REGIONS if region in about["regions"]]
     for axes, region in zip(below.subplots(len(regions), squeeze=False)[:, 0], regions, strict=True):
         at, own = about["regions"].index(region), record[f"{region}_percent"]
