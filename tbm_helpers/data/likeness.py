@@ -14,8 +14,9 @@ from tbm_helpers.data.labels import names
 DETAIL_MM = 16  # the full width at half maximum of the smoothing
 SKETCHED_VOXELS = 6000
 # docs/data.md gives the likeness of rescans and of different people.
-LEAST_LIKENESS, CERTAIN_LIKENESS = 0.35, 0.85
+LEAST_LIKENESS = 0.35
 LEAST_UNREGISTERED = 0.6  # two heads that lie alike in the scanner share their outline
+_RESCAN_LIKENESS = 0.65
 _FALSE_ALARMS = 1e-4  # in a cohort, if the likeness of different people is normally distributed
 _FEWEST_VOXELS, _ROWS_AT_ONCE, _EXAMPLES = 100, 500, 5
 
@@ -74,7 +75,7 @@ def alike(
     usual = (rows[sample] @ rows[sample].T)[person[sample, None] != person[sample]]
     spread = 1.4826 * np.median(np.abs(usual - np.median(usual)))
     deviations = -NormalDist().inv_cdf(_FALSE_ALARMS / (len(rows) ** 2 / 2))
-    limit = float(np.clip(np.median(usual) + deviations * spread, least, CERTAIN_LIKENESS))
+    limit = max(least, float(np.median(usual) + deviations * spread))
     pairs: dict[tuple[int, int], float] = {}
     highest = -1.0
     for start, stop in pairwise([*range(0, len(rows), _ROWS_AT_ONCE), len(rows)]):
@@ -103,6 +104,8 @@ def one_brain_two_ids(
         f"The brains of different ids were compared. The closest two have a likeness of {highest:.2f}, "
         f"and above {limit:.2f} they count as one person."
     )
+    if limit > _RESCAN_LIKENESS:
+        decision += " Their likeness varies so widely that a second visit could be missed, so check the ids yourself."
     if not unexplained:
         note = "Some people with very similar brains were declared twins, and can be on both sides of a split."
         return [], [decision], [note] * bool(pairs)

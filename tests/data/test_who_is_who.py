@@ -172,3 +172,14 @@ def test_ids_that_only_look_like_visits_are_not_merged_against_the_evidence(tmp_
     with pytest.raises(InputError, match=cause):
         load_cohort(tmp_path)
     assert len(load_cohort(tmp_path, reading=Reading(person_pattern=".+")).people) == 10
+
+
+def test_maps_too_coarse_to_tell_people_apart_raise_no_alarm_and_say_so(tmp_path):
+    def blocks(seed):
+        values = np.random.default_rng(seed).normal(0, 0.25, (2, 2, 2)).repeat(6, 0).repeat(7, 1).repeat(5, 2)
+        return image(np.exp(values * BRAIN))
+
+    cohort = load_cohort(
+        write_folder(tmp_path, blocks, ids=range(60), diagnoses=GROUPS * 6), None, Reading(scale="plain")
+    )
+    assert "a second visit could be missed" in cohort.account[-1]
