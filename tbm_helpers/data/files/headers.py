@@ -181,8 +181,8 @@ def _placement(source: Source, header: Any, files: dict[str, str], orientation: 
     forms = {name: getattr(header, f"get_{name}")() for name in ("sform", "qform") if header[f"{name}_code"]}
     if not forms:
         return header.get_base_affine(), False, False
-    codes = {name: "".join(map(str, nib.aff2axcodes(affine))) for name, affine in forms.items()}
     if orientation == "header" and len({np.linalg.det(affine) > 0 for affine in forms.values()}) > 1:
+        codes = {name: "".join(map(str, nib.aff2axcodes(affine))) for name, affine in forms.items()}
         raise InputError(
             f"{source}: its sform ({codes['sform']}) and qform ({codes['qform']}) disagree on left and right. "
             "Say which is right with `-p orientation sform` or `-p orientation qform`."
