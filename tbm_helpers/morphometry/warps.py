@@ -1,4 +1,4 @@
-"""Jacobian maps of other tools' displacement fields. A field whose convention is not certain is refused."""
+"""Jacobian maps of other tools' displacement fields. One of uncertain convention or direction is refused."""
 
 import math
 from pathlib import Path
@@ -17,31 +17,34 @@ from tbm_helpers.data.grid import Grid
 from tbm_helpers.errors import InputError
 from tbm_helpers.morphometry.jacobian import jacobian_determinant
 
+CONVENTIONS = {"ants": "ANTs", "fsl": "FSL", "mrtrix": "MRtrix"}
 MAX_FIELD_VOXELS = 512**3
 _VECTOR, _FNIRT_FIELD, _FSL_COEFFICIENTS = 1007, 2006, (2007, 2008, 2009, 2016, 2017)  # NIfTI intent codes
 
 
-def warp_jacobian(path: str | Path) -> Nifti1Image:
-    """The plain determinant of an ANTs or FSL displacement field, on the field's own grid.
+def warp_jacobian(path: str | Path, convention: str | None = None, direction: str | None = None) -> Nifti1Image:
+    """The plain determinant of an ANTs, FSL or MRtrix warp, on the field's own grid.
 
     It is the Jacobian of all that the field holds: ANTs keeps its affine in another file, and FNIRT adds it in.
+    State the `convention` and the `direction` where the file doesn't. A `forward` warp resamples a scan onto the
+    template.
     """
     image = _open(path)
-    tool = _tool(path, image)
-    field = _vectors(path, image)
-    if tool == "ANTs":
-        axes = image.affine
+    tool = _convention(path, image, convention)
+    field, axes = _vectors(path, image), image.affine
+    _require_forward(path, tool, direction)
+    if tool == "ants":
         field *= np.array([-1, -1, 1], np.float32)  # from LPS
-    else:
+    elif tool == "fsl":
         # FSL's millimetres run along the voxel axes, with x reversed if the file is stored right-handed.
         flip = -1 if np.linalg.det(image.affine) > 0 else 1
         axes = np.diag([*(voxel_sizes(image.affine) * [flip, 1, 1]), 1])
-        if _holds_positions(field, axes):
-            field -= np.moveaxis(np.indices(field.shape[:3], np.float32), 0, -1) * np.diag(axes)[:3].astype(np.float32)
+    if tool != "ants" and _holds_positions(field, axes):
+        field -= np.moveaxis(np.indices(field.shape[:3], np.float32), 0, -1) @ axes[:3, :3].T.astype(np.float32)
     jacobian = jacobian_determinant(field, axes)
     if not 0.2 < np.median(jacobian) < 5 or (jacobian <= 0).mean() > 0.1:
         raise InputError(
-            f"{path}: laid out like a field of {tool}, but read as one it is no plausible deformation (median "
+            f"{path}: read as a field of {CONVENTIONS[tool]}, it is no plausible deformation (median "
             f"Jacobian {np.median(jacobian):.2g}, {(jacobian <= 0).mean():.0%} folded). If another tool wrote it, "
             "use that tool's own Jacobian."
         )
@@ -49,7 +52,7 @@ def warp_jacobian(path: str | Path) -> Nifti1Image:
 
 
 def _open(path: str | Path) -> Nifti1Image:
-    remedy = "Give an ANTs or FSL displacement field, as .nii or .nii.gz."
+    remedy = "Give an ANTs, FSL or MRtrix warp, as .nii or .nii.gz."
     with archives.naming(path):
         archives.size(path)
         try:
@@ -61,7 +64,7 @@ def _open(path: str | Path) -> Nifti1Image:
     return image
 
 
-def _tool(path: str | Path, image: Nifti1Image) -> str:
+def _convention(path: str | Path, image: Nifti1Image, stated: str | None) -> str:
     intent, size = int(image.header["intent_code"]), " x ".join(map(str, image.shape))
     if intent in _FSL_COEFFICIENTS:
         raise InputError(
@@ -72,16 +75,31 @@ def _tool(path: str | Path, image: Nifti1Image) -> str:
         raise InputError(f"{path}: not a displacement field ({size}). Give the warp, with three values a voxel.")
     if math.prod(image.shape[:3]) > MAX_FIELD_VOXELS:
         raise InputError(f"{path}: claims {size} values, over the limit of 512^3 voxels. Resample it.")
-    if image.ndim == 4 and intent in (0, _FNIRT_FIELD):
-        return "FSL"
     # NiftyReg and SPM use ANTs' layout with other conventions, and put a name on it.
     name = image.header.get_intent()[2]
-    if image.ndim == 5 and intent == _VECTOR and not name:
-        return "ANTs"
-    raise InputError(
-        f"{path}: not written by ANTs or FSL ({size}, intent {intent} {name!r}), so the direction of its vectors "
-        "is unknown. Use the Jacobian of the tool that wrote it."
-    )
+    marked = {(4, _FNIRT_FIELD, ""): "fsl", (5, _VECTOR, ""): "ants"}.get((image.ndim, intent, name))
+    if marked and stated not in (None, marked):
+        raise InputError(f"{path}: its header marks it as a field of {CONVENTIONS[marked]}. Leave out --convention.")
+    if (tool := marked or stated) not in CONVENTIONS:
+        raise InputError(
+            f"{path}: its header doesn't say which tool wrote it ({size}, intent {intent} {name!r}), and each measures "
+            f"its vectors differently. Add --convention {'|'.join(CONVENTIONS)}, or use another tool's own Jacobian."
+        )
+    return tool
+
+
+def _require_forward(path: str | Path, tool: str, stated: str | None) -> None:
+    """No header tells a warp from its inverse. Only ANTs' file names do."""
+    name = Path(path).name
+    named = "inverse" if "inv" in name.lower() else "forward" if tool == "ants" and "Warp.nii" in name else None
+    if (direction := stated or named) != "forward":
+        cause = (
+            "an inverse warp, whose map would" if direction else "its direction is unknown. An inverse warp's map would"
+        )
+        raise InputError(
+            f"{path}: {cause} show growth as shrinkage. Give the forward warp, which resamples the scan onto the "
+            "template. If this is that warp, add --direction forward."
+        )
 
 
 def _vectors(path: str | Path, image: Nifti1Image) -> np.ndarray:
@@ -96,6 +114,6 @@ def _vectors(path: str | Path, image: Nifti1Image) -> np.ndarray:
 
 
 def _holds_positions(field: np.ndarray, axes: np.ndarray) -> bool:
-    """FSL's files don't say whether they hold positions or displacements. Positions grow by about a voxel a voxel."""
-    slopes = [np.diff(field[..., axis], axis=axis).mean() / axes[axis, axis] for axis in range(3)]
-    return bool(np.mean(slopes) > 0.5)
+    """No header says whether a field holds positions or displacements. Positions grow by about a voxel a voxel."""
+    slopes = np.column_stack([np.diff(field, axis=axis).mean(axis=(0, 1, 2), dtype=float) for axis in range(3)])
+    return bool(np.trace(slopes @ np.linalg.inv(axes[:3, :3])) > 1.5)
