@@ -21,10 +21,9 @@ from tbm_helpers.learning.linear.modalities import scan_features
 from tbm_helpers.learning.linear.recommended import FILE, NOTICE, RecommendedModel
 from tbm_helpers.morphometry.registration.batch import make_maps
 from tbm_helpers.morphometry.registration.folder import MapFolder
-from tbm_helpers.morphometry.registration.template import RECIPE, Template
+from tbm_helpers.morphometry.registration.template import Template, require_current
 from tbm_helpers.reading import Reading
 from tbm_helpers.run.folder import RunFolder
-from tbm_helpers.storage import read_json
 
 LEAST_COVERAGE = 0.9  # of what the training maps fill
 KEY_REGIONS = ("hippocampus", "lateral_ventricle")
@@ -99,8 +98,8 @@ def _obstacle(survey: Survey, scale: str, predictor: RecommendedModel, folder: P
     trained_on = predictor.about["scale"]
     other_template = survey.template != predictor.about.get("template")
     registers = (described := folder / "template" / "template.json").exists()
-    if registers and (scale == "t1" or other_template) and read_json(described)["recipe"] != RECIPE:
-        return "this run's maps come from a version that registers differently. Train again on the run's T1 scans."
+    if registers and (scale == "t1" or other_template):
+        require_current(described.parent)
     if scale == "t1":
         if registers:
             return None

@@ -60,7 +60,10 @@ def parser() -> argparse.ArgumentParser:
     jacobian.add_argument("--out", required=True, help="a folder for scans, or a file for --warp")
     jacobian.add_argument("--template", metavar="auto|mni|study|FILE")
     jacobian.add_argument("--labels", metavar="FILE")
-    jacobian.add_argument("--warp", type=Path, metavar="FILE", help="an ANTs or FSL displacement field")
+    jacobian.add_argument("--warp", type=Path, metavar="FILE", help="an ANTs, FSL or MRtrix warp")
+    jacobian.add_argument("--convention", choices=["ants", "fsl", "mrtrix"], help="the tool that wrote the warp")
+    about = "a forward warp resamples the scan onto the template"
+    jacobian.add_argument("--direction", choices=["forward", "inverse"], help=about)
 
     predict = command("predict", "Apply a finished run to new maps or T1 scans. For research, not diagnosis.")
     predict.add_argument("scans", nargs="+", type=Path, metavar="SCAN")

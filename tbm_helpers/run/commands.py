@@ -88,13 +88,15 @@ def jacobian(arguments: Namespace) -> None:
     settings, out = Settings(**_given(arguments, "labels")), Path(arguments.out)
     if bool(arguments.scans) == bool(arguments.warp):
         raise InputError("Give either T1 scans, or --warp with one displacement field.")
+    if arguments.scans and (arguments.convention or arguments.direction):
+        raise InputError("--convention and --direction describe a --warp. Leave them out for T1 scans.")
     if arguments.warp:
         from tbm_helpers.morphometry.warps import warp_jacobian
 
         if not out.name.endswith((".nii", ".nii.gz")) or out.exists():
             raise InputError(f"{out}: --out must be a new file whose name ends in .nii or .nii.gz.")
         with atomic(out) as partial:
-            warp_jacobian(arguments.warp).to_filename(partial)
+            warp_jacobian(arguments.warp, arguments.convention, arguments.direction).to_filename(partial)
     else:
         from tbm_helpers.learning.training.devices import cluster
         from tbm_helpers.morphometry.registration.batch import make_maps
@@ -102,9 +104,12 @@ def jacobian(arguments: Namespace) -> None:
 
         scans = scans_from_paths(arguments.scans, arguments.labels, settings.reading)
         with cluster(settings):
-            make_maps(
+            qc = make_maps(
                 scans, out, settings.template, settings.seed, settings.jobs, orientation=settings.orientation, add=True
             )
+        for row in qc.fillna({"note": ""}).query("reason != '' or note != ''").itertuples():
+            print(f"{row.scan}: {row.note}" if row.passed else f"{row.scan} is left out: {row.reason}")
+        print(f"{qc.passed.sum()} of {len(qc)} scans are in the cohort. Check them by eye in {out / 'qc.html'}")
     print(f"Wrote {out}")
 
 

@@ -83,7 +83,7 @@ def test_text_stays_text_in_a_spreadsheet_and_reads_back(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("module", "heavy"), [("run.cli", "numpy"), ("run.opening", "tensorflow"), ("run.opening", "picsl_greedy")]
+    ("module", "heavy"), [("run.cli", "numpy"), ("run.opening", "tensorflow"), ("run.opening", "SimpleITK")]
 )
 def test_heavy_libraries_load_only_when_used(module, heavy):
     subprocess.run(

@@ -1,11 +1,8 @@
 """What this machine trains on, and how many fits it takes at once."""
 
 import os
-import signal
 import subprocess
 import sys
-import threading
-import time
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Executor
@@ -18,6 +15,7 @@ from joblib import cpu_count, parallel_config
 from joblib.externals.loky import ProcessPoolExecutor
 
 from tbm_helpers.errors import InputError
+from tbm_helpers.processes import serve
 from tbm_helpers.settings import Machine
 
 ENVIRONMENT = {
@@ -115,16 +113,4 @@ def _processes(count: int) -> ProcessPoolExecutor:
     """Kept from fit to fit, since each process takes seconds to load TensorFlow."""
     # The thread count decides the order of sums, so it must not depend on how many fits are left.
     threads = {"TF_NUM_INTRAOP_THREADS": str(max(1, cpu_count() // count)), "TF_NUM_INTEROP_THREADS": "1"}
-    return ProcessPoolExecutor(count, timeout=120, env=threads, initializer=_serve, initargs=(os.getpid(),))
-
-
-def _serve(parent: int) -> None:
-    """Leave interrupts to the parent, and end when it does."""
-
-    def end_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(1)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=end_with_parent, daemon=True).start()
+    return ProcessPoolExecutor(count, timeout=120, env=threads, initializer=serve, initargs=(os.getpid(),))

@@ -18,8 +18,9 @@ from tbm_helpers.data.loading import UNORIENTED_NOTE
 from tbm_helpers.errors import InputError
 from tbm_helpers.morphometry.registration.building import Builder
 from tbm_helpers.morphometry.registration.chain import register
+from tbm_helpers.morphometry.registration.edits import Edits
 from tbm_helpers.morphometry.registration.folder import PERSON, MapFolder, Record, write_registration
-from tbm_helpers.morphometry.registration.template import RECIPE, Template
+from tbm_helpers.morphometry.registration.template import Template, require_current, stored_template
 from tbm_helpers.morphometry.registration.workers import Failure, each
 from tbm_helpers.progress import progress
 from tbm_helpers.store import Store
@@ -49,6 +50,7 @@ def make_maps(
     folder.claim()
     store = store or Store(folder.state)
     with FileLock(folder.state / "lock"):
+        edits = Edits.gather(folder.root, folder.state, folder.records())
         records = _identify(scans, folder.records(), orientation)
         if add:
             _join(folder, records)
@@ -59,18 +61,18 @@ def make_maps(
         if add and (own := _own_template(folder, records)) and template == "auto":
             template = own
         reference = Builder(store, orientation, jobs).choose(template, readable, seed)
-        target = Template.load(reference)
+        target = stored_template(reference)
         records = _resume(folder, records, target.key, add)
         folder.install(reference)
         todo = {row.scan: row.path for row in readable.itertuples() if "qc" not in records[row.scan]}
-        tasks = {scan: (path, orientation, target, store, folder, records[scan]) for scan, path in todo.items()}
+        tasks = {scan: (path, orientation, reference, store, folder, records[scan]) for scan, path in todo.items()}
         doing = f"Registering to {target.name}"
         for scan, result in progress(each(_map_scan, tasks, jobs), doing=doing, unit="scans", total=len(tasks)):
             records[scan] |= {"qc": {"reason": result.reason}} if isinstance(result, Failure) else result
         unoriented = [UNORIENTED_NOTE for record in records.values() if record.get("unoriented")]
-        qc = folder.write_tables(records, target, list(dict.fromkeys([*notes, *unoriented])))
+        qc = folder.write_tables(records, edits, target, list(dict.fromkeys([*notes, *unoriented])))
     if not qc.passed.any():
-        raise InputError(f"No scan could be registered (see {folder.root / 'qc.csv'}). {qc.scan[0]}: {qc.reason[0]}")
+        raise InputError(f"No scan could be registered (see {folder.root / 'qc.html'}). {qc.scan[0]}: {qc.reason[0]}")
     return qc
 
 
@@ -101,38 +103,36 @@ def _identify(scans: pd.DataFrame, earlier: dict[str, Record], orientation: str)
     contents = Parallel(READERS, require="sharedmem")(
         delayed(content)(row.scan, str(row.path)) for row in scans.itertuples()
     )
-    people = json.loads(scans.reindex(columns=PERSON).to_json(orient="records"))
+    columns = [*PERSON, *scans.columns.drop([*PERSON, "path", "in_template"], errors="ignore")]
+    people = json.loads(scans.reindex(columns=columns).to_json(orient="records"))
     return {person["scan"]: found | {"person": person} for person, found in zip(people, contents, strict=True)}
 
 
 def _join(folder: MapFolder, wanted: dict[str, Record]) -> None:
     """Before adding to a folder: keep the labels that it has, and let no scan take another's name."""
-    earlier, people = folder.records(), folder.people()
-    for scan, record in earlier.items():
+    for scan, record in folder.records().items():
         new = wanted.get(scan, {})
         if "key" in new and new["key"] != record["key"] and new["path"] != record["path"]:
             raise InputError(
                 f"{new['path']}: {folder.root} already has a scan called {scan}, from {record['path']}. "
                 "Rename this one, give both in one command, or choose another --out."
             )
-        if (person := record["person"] | people.get(scan, {})) != record["person"]:
-            folder.remember(scan, record | {"person": person})
         if new and not new["person"]["diagnosis"]:
-            new["person"] = person
+            new["person"] = record["person"]
 
 
 def _own_template(folder: MapFolder, wanted: dict[str, Record]) -> Path | None:
-    """The template that the folder's maps are on, if this version's maps would match them."""
-    if not (described := folder.root / "reference" / "template.json").exists():
+    """The template that the folder's maps are on, or None if they are an older version's and are all to be replaced."""
+    reference = folder.root / "reference"
+    if not (reference / "template.json").exists():
         return None
-    if storage.read_json(described)["recipe"] == RECIPE:
-        return described.with_name("template.nii.gz")
-    if left := sorted({*folder.records()} - {*wanted}):
-        raise InputError(
-            f"{folder.root}: its maps come from a version that registers differently, so new ones would not match. "
-            f"Give all of its scans again, {left[0]} among them, or choose another --out."
-        )
-    return None
+    try:
+        require_current(reference)
+    except InputError:
+        if {*folder.records()} - {*wanted}:
+            raise
+        return None
+    return reference / "template.nii.gz"
 
 
 def _resume(folder: MapFolder, wanted: dict[str, Record], template: str, add: bool) -> dict[str, Record]:
@@ -158,13 +158,11 @@ def _resume(folder: MapFolder, wanted: dict[str, Record], template: str, add: bo
     return records
 
 
-def _map_scan(
-    path: str, orientation: str, template: Template, store: Store, folder: MapFolder, record: Record
-) -> Record:
+def _map_scan(path: str, orientation: str, reference: Path, store: Store, folder: MapFolder, record: Record) -> Record:
     def make(into: Path) -> None:
-        write_registration(into, register(read_volume(path, orientation), template))
+        write_registration(into, register(read_volume(path, orientation), stored_template(reference)))
 
     scan = record["person"]["scan"]
-    result = folder.adopt(scan, store.keep("registrations", (record["key"], template.key), make))
+    result = folder.adopt(scan, store.keep("registrations", (record["key"], record["template"]), make))
     folder.remember(scan, record | result)
     return result

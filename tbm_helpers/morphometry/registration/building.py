@@ -16,11 +16,10 @@ from tbm_helpers.data.files.volumes import content_hash, read_volume
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.errors import InputError
 from tbm_helpers.morphometry.registration import chain, quality
-from tbm_helpers.morphometry.registration.alignment import SLAB_MM, align, foreground, thickness_mm
+from tbm_helpers.morphometry.registration.alignment import SLAB_MM, align, foreground, guide_to, thickness_mm
 from tbm_helpers.morphometry.registration.fields import (
     bounds,
     box_around,
-    grid_of,
     inverse,
     moved,
     points,
@@ -28,12 +27,20 @@ from tbm_helpers.morphometry.registration.fields import (
     values,
     within,
 )
-from tbm_helpers.morphometry.registration.template import RECIPE, Template, brain_mask, maps_grid, mni_template
+from tbm_helpers.morphometry.registration.template import (
+    RECIPE,
+    Template,
+    maps_grid,
+    mni_template,
+    require_current,
+    stored_template,
+)
 from tbm_helpers.morphometry.registration.workers import Failure, attempt, each
 from tbm_helpers.progress import progress
 from tbm_helpers.store import Store
 
 MEMBERS, FEWEST_MEMBERS, MEMBER_SHARE, ROUNDS, PROBES = 40, 3, 0.6, 2, 3
+OWN_FILES = ("template.json", "target.nii.gz", "atlas.nii.gz")  # beside a template that we saved
 
 
 @dataclass
@@ -59,7 +66,9 @@ class Builder:
                 "left to test on. Add controls, or use the template `mni`."
             )
         # A slab says too little to place ICBM152 exactly; other slabs like it are the better target.
-        if choice == "study" or (choice == "auto" and len(members) >= FEWEST_MEMBERS and Template.load(start).is_slab):
+        if choice == "study" or (
+            choice == "auto" and len(members) >= FEWEST_MEMBERS and stored_template(start).is_slab
+        ):
             return self._average(members, start)
         return start
 
@@ -67,8 +76,9 @@ class Builder:
         """Register the members to the template in `start`, average them, and repeat with the average."""
         folder = start
         for number in range(1, ROUNDS + 1):
-            last = Template.load(folder)
-            folder = self._kept(partial(self._round, members, last, number), last.key, list(members.key))
+            folder = self._kept(
+                partial(self._round, members, folder, number), stored_template(folder).key, list(members.key)
+            )
         return folder
 
     def _kept(self, make: Callable[[], Template], *key: object) -> Path:
@@ -81,13 +91,9 @@ class Builder:
 
     def _given(self, path: Path) -> Path:
         image = read_volume(path)
-        if path.name == "template.nii.gz" and (path.parent / "target.nii.gz").exists():
+        if path.name == "template.nii.gz" and all(path.with_name(name).exists() for name in OWN_FILES):
+            require_current(path.parent)
             saved = Template.load(path.parent)
-            if saved.recipe != RECIPE:
-                raise InputError(
-                    f"{path}: its maps come from a version that registers differently, so new ones would not match. "
-                    "Register all of that cohort's scans again, without this template."
-                )
             if image.shape == saved.grid.shape and np.allclose(values(image), saved.anatomy, atol=1e-3):
                 return self._kept(lambda: saved, saved.key, saved.members)
         try:
@@ -105,8 +111,9 @@ class Builder:
         placed = [found for slab in slabs if not isinstance(found := attempt(align, slab, whole.t1), Failure)]
         return _cut(whole, np.median([within(found.brain, points(whole.grid)) for found in placed], axis=0))
 
-    def _round(self, members: pd.DataFrame, template: Template, number: int) -> Template:
-        tasks = {row.key: (row.path, self.orientation, template, number == ROUNDS) for row in members.itertuples()}
+    def _round(self, members: pd.DataFrame, last: Path, number: int) -> Template:
+        template = stored_template(last)
+        tasks = {row.key: (row.path, self.orientation, last, number == ROUNDS) for row in members.itertuples()}
         sums, used = np.zeros((*template.grid.shape, 4)), []
         doing = f"Study template, round {number} of {ROUNDS}"
         for key, result in progress(each(_contribution, tasks, self.jobs), doing=doing, unit="scans", total=len(tasks)):
@@ -136,25 +143,30 @@ def from_image(image: Nifti1Image) -> Template:
     """A template in `image`'s own space, with or without a skull, with the atlas carried onto it."""
     icbm = mni_template()
     aligned = align(image, icbm.t1)
-    if reason := quality.assess(chain.deform(aligned, _cut(icbm, within(aligned.brain, points(icbm.grid))), False))[
-        "reason"
-    ]:
+    if reason := quality.mismatch(chain.deform(aligned, _cut(icbm, within(aligned.brain, points(icbm.grid))))):
         raise InputError(reason)
     brain = Nifti1Image(values(aligned.brain), aligned.to_scan @ aligned.brain.affine)
-    stand_in = Nifti1Image(values(icbm.t1), aligned.to_scan @ icbm.t1.affine)
-    box = box_around(values(stand_in) > 0.1, stand_in.affine, 10, max(1.0, round(grid_of(image).voxel_mm.min(), 2)))
+    stand_in = Nifti1Image(values(guide_to(icbm.t1).brain), aligned.to_scan @ guide_to(icbm.t1).brain.affine)
+    # On the image's own voxels, since interpolation would blur it and so make it differ from itself.
+    own = box_around(values(stand_in) > 0.1, np.linalg.inv(brain.affine) @ stand_in.affine, 10, 1)
+    box = Grid(own.shape, brain.affine @ own.affine)
     at = points(box)
     t1 = box.image(np.where(within(brain, at), sample(brain, at, outside=None), sample(stand_in, at)))
     centres = points(icbm.grid)[icbm.atlas.labels > 0]
     in_mni = np.linalg.norm(moved(aligned.to_scan, centres) - centres, axis=1).mean() < 6
     grid = maps_grid(t1, "mni" if in_mni else "unknown")
     rough = Atlas(Nifti1Image(cerebra().labels, aligned.to_scan @ cerebra().image.affine)).on(grid)
-    return _with_atlas(_cut(Template("a given template", t1, grid, rough), within(brain, points(grid))))
+    return _with_atlas(
+        _cut(
+            Template("a given template", t1, grid, rough, size=tuple(aligned.sizes.tolist())),
+            within(brain, points(grid)),
+        )
+    )
 
 
 def _cut(template: Template, seen: np.ndarray) -> Template:
     """Keep the axial planes in which most of the brain is `seen`."""
-    brain = brain_mask(template.anatomy)
+    brain = template.mask
     if seen[brain].mean() > 0.9:
         return template
     covered = (seen * brain).sum(axis=(0, 1)) > 0.75 * brain.sum(axis=(0, 1))
@@ -163,13 +175,12 @@ def _cut(template: Template, seen: np.ndarray) -> Template:
     return template.planes(bounds(covered[None, None])[2])
 
 
-def _contribution(path: str, orientation: str, template: Template, refine: bool) -> np.ndarray:
+def _contribution(path: str, orientation: str, template: Path, refine: bool) -> np.ndarray:
     """A member's field, with its warped brain as a fourth component."""
-    registered = chain.register(read_volume(path, orientation), template, refine)
+    registered = chain.register(read_volume(path, orientation), stored_template(template), refine)
     if reason := quality.assess(registered)["reason"]:
         raise InputError(reason)
-    brain = np.where(registered.seen, registered.warped, registered.anatomy)
-    return np.concatenate([registered.displacement, brain[..., None]], axis=-1)
+    return np.concatenate([registered.displacement, registered.warped[..., None]], axis=-1)
 
 
 def _recentred(last: Template, mean: np.ndarray) -> Template:
@@ -179,7 +190,7 @@ def _recentred(last: Template, mean: np.ndarray) -> Template:
     low, high = maps_grid(last.t1, "unknown").positions_mm(2)[[0, -1]]
     below, above = (max(0, round(gap / voxel_mm)) for gap in grid.positions_mm(2)[[0, -1]] * [1, -1] - [low, -high])
     whole = Grid((*grid.shape[:2], below + grid.shape[2] + above), grid.affine @ from_matvec(np.eye(3), [0, 0, -below]))
-    brain = values(resample(last.t1, whole))
+    brain = values(resample(guide_to(last.t1).brain, whole))
     brain[:, :, below : below + grid.shape[2]] = mean[..., 3]
     source = inverse(Nifti1Image(mean[..., :3], grid.affine), points(whole))
     t1 = whole.image(sample(whole.image(brain), source, order=3).clip(0))

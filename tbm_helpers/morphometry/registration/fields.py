@@ -1,5 +1,7 @@
 """Sampling images and displacement fields. A field is (X, Y, Z, 3), in millimetres along the world's axes."""
 
+from collections.abc import Sequence
+from functools import lru_cache
 from itertools import product
 
 import numpy as np
@@ -62,6 +64,27 @@ def shrink(image: Nifti1Image, voxel_mm: float) -> Nifti1Image:
     return Nifti1Image(data, image.affine @ from_matvec(np.diag(factors).astype(float), (factors - 1) / 2))
 
 
+def blur(data: np.ndarray, sigma: float | np.ndarray, shape: Sequence[int] | None = None) -> np.ndarray:
+    """Smooth the last three axes by a Gaussian of `sigma` voxels, and resample them to `shape` over the same extent.
+
+    As three matrix products, this is several times faster than `ndimage.gaussian_filter`.
+    """
+    sizes = zip(data.shape[-3:], shape or data.shape[-3:], np.broadcast_to(sigma, 3).tolist(), strict=True)
+    x, y, z = (_smoother(*axis) for axis in sizes)
+    data = y @ (data.astype(np.float32, order="C", copy=False) @ z.T)
+    return (x @ data.reshape(*data.shape[:-2], -1)).reshape(*data.shape[:-3], len(x), len(y), len(z))
+
+
+@lru_cache(256)
+def _smoother(size: int, new_size: int, sigma: float) -> np.ndarray:
+    kernel = ndimage.gaussian_filter(np.eye(size), (sigma, 0), mode="nearest")
+    return ndimage.zoom(kernel, (new_size / size, 1), order=1, mode="nearest", grid_mode=True).astype(np.float32)
+
+
+def blurred(image: Nifti1Image, sigma_mm: float) -> Nifti1Image:
+    return Nifti1Image(blur(values(image), sigma_mm / voxel_sizes(image.affine)), image.affine)
+
+
 def bounds(mask: np.ndarray) -> tuple[slice, ...]:
     """The smallest box around a mask that is not empty."""
     used = (np.flatnonzero(mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1)))
@@ -78,10 +101,10 @@ def box_around(mask: np.ndarray, affine: np.ndarray, margin_mm: float, voxel_mm:
 
 
 def inverse(field: Nifti1Image, at: np.ndarray) -> np.ndarray:
-    """The points that a smooth, small field takes to `at`, by fixed-point iteration."""
+    """The points that a field takes to `at`, by fixed-point iteration, damped so that it settles where J is large."""
     source = at
-    for _ in range(4):
-        source = at - sample(field, source, outside=None)
+    for _ in range(10):
+        source = (source + at - sample(field, source, outside=None)) / 2
     return source
 
 

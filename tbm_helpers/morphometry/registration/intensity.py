@@ -5,23 +5,27 @@ from nibabel import Nifti1Image
 from nibabel.affines import apply_affine
 from numpy.polynomial import legendre
 
-from tbm_helpers.morphometry.registration.fields import grid_of, points, sample, shrink, values
+from tbm_helpers.errors import InputError
+from tbm_helpers.morphometry.registration.fields import blurred, grid_of, points, sample, shrink, values, within
 
 DEGREE = 3
-FLUID = 0.67  # of grey matter's brightness: about halfway down to the fluid's
+LEVELS = (0.15, 0.65, 1.0)  # of CSF, grey matter and white matter in a standardised brain
+BRIGHTEST_CSF, DARKEST_GREY, BRIGHTEST_GREY = 0.39, 0.49, 0.75  # a voxel between the first two holds both
+CONTRASTS = (0.55, 0.82)  # where grey matter lies between CSF and white matter
 _TERMS = np.indices((DEGREE + 1,) * 3).sum(axis=0) <= DEGREE
 
 
 def correct_bias(scan: Nifti1Image, template: Nifti1Image) -> Nifti1Image:
     """Divide a scan by a smooth field, so that white matter is near 1 everywhere. The two must be roughly aligned.
 
+    `template` has voxels of about 4 mm, at which the field is fitted.
     The field's logarithm is a cubic polynomial. It is first fitted to the ratio of scan to template, and then to
     what is left of each voxel once its tissue's brightness is taken out, which does not depend on the alignment.
     """
-    small = shrink(scan, 4)
-    expected, seen = sample(template, points(grid_of(small))), values(small)
+    at, expected = points(grid_of(template)), values(template)
+    seen = sample(blurred(scan, 0.5), at)
     tissue = (expected > 0.6) & (seen > 0.25 * np.median(seen[expected > 0.6]))
-    voxels = apply_affine(np.linalg.inv(scan.affine) @ small.affine, np.argwhere(tissue))
+    voxels = apply_affine(np.linalg.inv(scan.affine), at[tissue])
     low, high = voxels.min(axis=0), voxels.max(axis=0)
     # Scaling every axis by the longest keeps the field as smooth across a thin slab as along it.
     unit = np.linalg.norm(scan.affine[:3, :3], axis=0)
@@ -71,15 +75,48 @@ def tissue_levels(brain: np.ndarray) -> np.ndarray:
     return levels
 
 
-def without_fluid(brain: Nifti1Image, depth: Nifti1Image) -> Nifti1Image:
-    """An evenly lit brain with its fluid as black as its background, so that it looks the same however it was cut out.
+def landmarks(template: Nifti1Image, depth: Nifti1Image) -> list[np.ndarray]:
+    """World points in a template's CSF, grey matter and white matter, where every skull stripping keeps them."""
+    at = points(grid_of(shrink(template, 2)))
+    at = at[sample(depth, at) > 6]
+    sharp, soft = sample(template, at), sample(blurred(template, 2), at)
+    csf, grey, white = tissue_levels(sharp)
+    pure_grey = np.maximum(np.abs(sharp - grey), np.abs(soft - grey)) < (white - grey) / 4
+    return [at[(sharp < (csf + grey) / 2) & (sample(depth, at) > 14)], at[pure_grey], at[soft > (grey + 3 * white) / 4]]
 
-    `depth` is the template's. The level is set well inside the brain, which every cut keeps.
+
+def standardise(brain: Nifti1Image, landmarks: list[np.ndarray]) -> Nifti1Image:
+    """Give CSF, grey matter and white matter the brightness of `LEVELS`, whatever the scan's own contrast.
+
+    They are read at a template's `landmarks`. Clustering would move them with the amount of each, and so with atrophy.
     """
-    small = shrink(brain, 2)
-    inner = values(small)[sample(depth, points(grid_of(small))) > 8]
-    _, grey, white = map(float, tissue_levels(inner[inner > 0]))
-    return Nifti1Image((values(brain) - FLUID * grey).clip(0) / (white - FLUID * grey), brain.affine)
+    in_csf, in_grey, in_white = (sample(brain, at[within(brain, at)], outside=None) for at in landmarks)
+    csf, white = np.percentile(in_csf, 5), np.median(in_white)
+    grey = np.median(in_grey)
+    for _ in range(3):
+        grey = np.median([grey, *in_grey[np.abs(in_grey - grey) < (white - csf) / 4]])
+    contrast = (grey - csf) / (white - csf) if white > csf else 0
+    if not 0.2 < contrast < 0.93:
+        raise InputError(
+            "it lacks a T1 scan's contrast, in which white matter is brighter than grey, and grey than CSF. "
+            "Check that it is a T1 scan, and that its header gives the right orientation."
+        )
+    # No T1 sequence gives a contrast beyond these limits, but a gamma curve does, and it shifts every edge.
+    steps, gamma = np.linspace(0, 1, 6), np.log(np.clip(contrast, *CONTRASTS)) / np.log(contrast)
+    given = [0, *(max(csf, 1e-3) + steps * (grey - csf)), white, 3 * white]
+    wanted = [0, *(LEVELS[0] + steps**gamma * (LEVELS[1] - LEVELS[0])), 1, 3]
+    return Nifti1Image(np.interp(values(brain), given, wanted).astype(np.float32), brain.affine)
+
+
+def without_csf(brain: Nifti1Image) -> Nifti1Image:
+    """A standardised brain with CSF as black as the background, so that its skull stripping makes no difference."""
+    level = (BRIGHTEST_CSF + DARKEST_GREY) / 2
+    return Nifti1Image((values(brain).clip(level, 1.2) - level) / (1 - level), brain.affine)
+
+
+def tissue_share(t1: np.ndarray) -> np.ndarray:
+    """Each voxel's share of grey or white matter in a standardised brain; the rest is CSF."""
+    return ((t1 - BRIGHTEST_CSF) / (DARKEST_GREY - BRIGHTEST_CSF)).clip(0, 1)
 
 
 def grey_matter(t1: np.ndarray, mask: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Running one function on many scans through joblib, so that no scan can stop the others."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from joblib import Parallel, delayed, effective_n_jobs
 from threadpoolctl import threadpool_limits
 
 from tbm_helpers.errors import InputError
+from tbm_helpers.processes import serve
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,8 @@ def each(work: Callable[..., Any], tasks: Mapping[str, tuple[Any, ...]], jobs: i
 
 def _started(work: Callable[..., Any], tasks: Mapping[str, tuple[Any, ...]], jobs: int) -> Iterator[tuple[str, Any]]:
     calls = [delayed(_named)(name, work, arguments) for name, arguments in tasks.items()]
-    return Parallel(jobs, batch_size=1, return_as="generator_unordered")(calls)
+    pool = Parallel(jobs, batch_size=1, return_as="generator_unordered", initializer=serve, initargs=(os.getpid(),))
+    return pool(calls)
 
 
 def _named(name: str, work: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[str, Any]:

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import imread
@@ -17,6 +16,7 @@ from tbm_helpers.morphometry.registration.chain import Registered
 from tbm_helpers.morphometry.registration.fields import grid_of, points, sample, values
 from tbm_helpers.morphometry.registration.folder import MapFolder
 from tbm_helpers.morphometry.registration.quality import LOWEST_SIMILARITY
+from tbm_helpers.morphometry.registration.review import worst_first
 from tbm_helpers.views.plots.anatomy import MAP_LIMIT, landmark
 from tbm_helpers.views.style import CHANGE_CMAP, GROUP_COLOURS, change_bar, draw_plane, new_figure
 
@@ -43,7 +43,7 @@ def plot_steps(scan: Nifti1Image, registered: Registered, origin: str) -> Figure
     grid, given = registered.template.grid, values(scan)
     _draw(columns[0], "as given", given, grid_of(scan), given > given.mean(), {"cmap": "gray"})
     steps = {
-        "evenly lit, aligned": sample(registered.aligned.brain, points(grid)),
+        "bias-corrected, aligned": sample(registered.aligned.brain, points(grid)),
         "deformed": registered.warped,
         registered.template.name: registered.anatomy,
     }
@@ -73,6 +73,27 @@ def plot_measures(registered: Registered, origin: str) -> Figure:
     return figure
 
 
+def plot_atrophy(before: Registered, after: Registered, origin: str) -> Figure:
+    """A coronal plane through the hippocampi of a scan that lost tissue, and the change that each map shows."""
+    figure = new_figure(origin, 10.5, 5, "Hippocampal tissue replaced by CSF")
+    grid, hippocampus = before.template.grid, before.template.atlas.mask("hippocampus")
+    x, y, z = np.argwhere(hippocampus).mean(axis=0).astype(int)
+    planes = [
+        ("the scan before", sample(before.aligned.brain, points(grid)), _T1),
+        ("the scan after", sample(after.aligned.brain, points(grid)), _T1),
+        ("change in the Jacobian", after.jacobian - before.jacobian, _CHANGE),
+        ("change in the tissue-weighted map", after.tissue - before.tissue, _CHANGE),
+    ]
+    panels = figure.subplots(2, 2)
+    for axes, (title, volume, look) in zip(panels.flat, planes, strict=True):
+        shown = draw_plane(axes, volume[:, y], grid, 1, **look)
+        across, up = grid.positions_mm(0), grid.positions_mm(2)
+        axes.contour(across, up, hippocampus[:, y].T, [0.5], colors="#e69f00", linewidths=0.8)
+        axes.set(title=title, xlim=across[x] + np.array([-55, 55]), ylim=up[z] + np.array([-22, 22]))
+    figure.colorbar(shown, ax=panels[1], shrink=0.8, label="volume per template volume")
+    return figure
+
+
 def plot_quality(cohort: Cohort, folder: MapFolder) -> Figure:
     """Similarity to the template, and the ventricles' volume, by group."""
     figure = new_figure(cohort.origin, 9, 3.8, "Every scan that passed")
@@ -93,11 +114,9 @@ def plot_quality(cohort: Cohort, folder: MapFolder) -> Figure:
 
 
 def plot_worst(folder: MapFolder, origin: str, count: int = 3) -> Figure:
-    """The overlays of the scans that match the template least. It shows single people and their ids."""
-    qc: pd.DataFrame = folder.table("qc").dropna(subset="similarity").nsmallest(count, "similarity")
-    figure = new_figure(
-        origin, 8, 3 * len(qc) + 0.6, "The poorest matches, under the template's outline (L on the left)"
-    )
+    """The first pictures of `qc.html`. It shows single people and their ids."""
+    qc = worst_first(folder.table("qc").dropna(subset="similarity")).head(count)
+    figure = new_figure(origin, 8, 4.4 * len(qc) + 0.6, "The scans that were left out, then the poorest matches")
     for axes, row in zip(figure.subplots(len(qc), squeeze=False)[:, 0], qc.itertuples(), strict=True):
         axes.imshow(imread(folder.overlay(row.scan)))
         verdict = "passed" if row.passed else "left out"

@@ -14,14 +14,15 @@ def methods(
 ) -> str:
     """`networks` has each one's `Trained.settings`, and `others` the sentences that the notebooks wrote."""
     sizes = ", ".join(f"{(cohort.people.diagnosis == group).sum()} {group}" for group in cohort.groups)
-    kind = "Jacobian maps" if cohort.kind == "jacobian" else "modulated grey-matter maps"
+    kinds = {"grey_matter": "modulated grey-matter maps", "tissue": "tissue-weighted Jacobian maps"}
+    kind = kinds.get(cohort.scale, "Jacobian maps")
     sentences = [
         f"We analysed {len(cohort.scans)} {'simulated ' * cohort.simulated}{kind} of {len(cohort.people)} people "
         f"({sizes}), on a grid of {describe_grid(cohort.grid)}."
     ]
     if "target" in cohort.references:
         sentences.append(
-            "The maps were made from T1 scans with greedy, and hold the non-linear part of the deformation."
+            "The maps were made from T1 scans by tbm-helpers, and hold the non-linear part of the deformation."
         )
     if members := cohort.people.in_template.sum():
         sentences.append(f"The {members} people who were averaged into the template were never tested.")

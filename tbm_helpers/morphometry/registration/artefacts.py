@@ -1,0 +1,54 @@
+"""Faults of the image itself, measured in the scan's own voxels. Each would shift the edge between tissue and CSF."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from nibabel import Nifti1Image
+from scipy import fft, ndimage
+
+from tbm_helpers.morphometry.registration.alignment import guide_to
+from tbm_helpers.morphometry.registration.chain import Registered
+from tbm_helpers.morphometry.registration.fields import blur, blurred, grid_of, points, sample, shrink, values
+
+STRONGEST_GHOST, LEAST_SHARPNESS, MOST_NOISE, MOST_UNEVEN, DEEPEST_GAP_MM = 0.04, 0.53, 0.11, 0.21, 11
+
+
+def find(registered: Registered, core: np.ndarray, white: np.ndarray) -> Iterator[str]:
+    """`core` and `white` mark the inside of the brain and its white matter, on the maps' grid."""
+    brain, grid = registered.aligned.brain, registered.template.grid
+    if grid.voxel_mm.max() >= 2:  # a template this coarse gives only a rough map, whatever the scan
+        return
+    at, remedy = points(grid) + registered.displacement, "Use another scan of this person."
+    fine, medium, coarse = (blurred(brain, width) for width in (0.8, 1.6, 3.2))
+    a, b, c = (sample(image, at[core][::5]) for image in (fine, medium, coarse))
+    if np.abs(a - b).mean() / np.abs(b - c).mean() < LEAST_SHARPNESS:
+        size = " x ".join(f"{mm:.1f}" for mm in grid_of(brain).voxel_mm * np.cbrt(registered.aligned.scale))
+        yield f"it is too blurred to measure, by motion, smoothing or large voxels (about {size} mm). {remedy}"
+    if ghost(brain) > STRONGEST_GHOST:
+        yield f"it shows ghosting: a faint, shifted copy of the brain, as motion leaves. {remedy}"
+    own, local = (sample(image, at[white][::5], order=0) for image in (brain, medium))
+    if np.median(np.abs(own - local)) > MOST_NOISE:
+        yield f"it is too noisy to tell grey matter from CSF. {remedy}"
+    if np.ptp(np.percentile(local, [25, 75])) > MOST_UNEVEN:
+        yield f"its white matter is uneven after bias-field correction, as with banding or large lesions. {remedy}"
+
+
+def ghost(brain: Nifti1Image) -> float:
+    """The highest isolated peak in the autocorrelation of the scan's fine detail. Only a copy of it makes one."""
+    detail = (blur(values(brain), 0.6) - blur(values(brain), 1.2)) * (blur(values(brain) > 0, 1.5) > 0.97)
+    shape = [fft.next_fast_len(size, real=True) for size in detail.shape]
+    correlation = fft.irfftn(np.abs(fft.rfftn(detail, shape)) ** 2, shape)
+    around = np.max([np.roll(correlation, shift, axis) for axis in range(3) for shift in (-2, 2)], axis=0)
+    peaks = (correlation - around) / correlation[0, 0, 0]
+    peaks[np.ix_(*[[-1, 0, 1]] * 3)] = 0
+    return float(peaks.max())
+
+
+def deepest_gap(registered: Registered) -> tuple[float, np.ndarray]:
+    """How far the space around the scan's brain reaches into the template's before any deformation, and where."""
+    small = shrink(registered.aligned.brain, 3)
+    planes = (np.expand_dims(ndimage.generate_binary_structure(2, 1), axis) for axis in range(3))
+    filled = np.any([ndimage.binary_fill_holes(values(small) > 0.1, plane) for plane in planes], axis=0)
+    at = points(grid_of(small))
+    depth = sample(guide_to(registered.template.t1).depth, at) * ~ndimage.maximum_filter(filled, 3)
+    return float(depth.max()), at.reshape(-1, 3)[depth.argmax()]
