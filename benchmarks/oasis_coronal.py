@@ -1,10 +1,11 @@
 """Hippocampal volume in real patients: from OASIS-1's thin coronal T1 slabs to scores.
 
-    python benchmarks/oasis_coronal.py SLABS REFERENCE_VOLUMES.csv [--auc]
+    python benchmarks/oasis_coronal.py SLABS REFERENCE_VOLUMES.csv [--auc] [--out DIR]
 
 SLABS holds <id>_T1w.nii.gz, ten coronal planes in OASIS' atlas space, and participants.tsv with `cdr` and `etiv`.
 `tbm jacobian` refuses slabs this thin, so its steps are called here, with every movement kept within the plane.
 People with an even number chose the chain's settings; those with an odd number are held out.
+DIR becomes a cohort folder of Jacobian and tissue-weighted maps, which `tbm run --data` takes.
 """
 
 import argparse
@@ -12,18 +13,19 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 from nibabel import Nifti1Image
 from scipy.stats import bootstrap
 from sklearn.metrics import roc_auc_score
 
 from tbm_helpers.data.atlas import Atlas, cerebra
+from tbm_helpers.data.files.survey import ON_TEMPLATE
 from tbm_helpers.data.files.volumes import read_volume
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.morphometry.registration import chain, engine, volumetry
 from tbm_helpers.morphometry.registration.alignment import guide_to, settle
 from tbm_helpers.morphometry.registration.fields import points, sample, values
 from tbm_helpers.morphometry.registration.template import Template, mni_template
+from tbm_helpers.storage import write_json
 
 IN_PLANE = engine.ALL_FREE[[0, 2, 3, 8, 10, 11]]  # x and z, each from x, z and a shift
 
@@ -41,14 +43,13 @@ def slab_template(slabs: list[Nifti1Image]) -> Template:
     return Template("ICBM152", upright.image(sample(t1, points(upright))), grid, atlas)
 
 
-def measure(slabs: list[Nifti1Image], template: Template) -> list[dict[str, float]]:
-    rows = []
-    for slab in slabs:
-        aligned = settle(slab, guide_to(template.t1), np.eye(4), IN_PLANE)
-        registered = chain.deform(aligned, template, axes=(0, 2))
-        jacobian = registered.jacobian[template.atlas.mask("hippocampus")].sum() * aligned.scale
-        rows.append({"volume": volumetry.count(registered).loc["hippocampus"].sum(), "jacobian": jacobian})
-    return rows
+def measure(person: str, slab: Nifti1Image, template: Template, out: Path | None) -> dict[str, float]:
+    aligned = settle(slab, guide_to(template.t1), np.eye(4), IN_PLANE)
+    registered = chain.deform(aligned, template, axes=(0, 2))
+    for kind, image in {"jacobian": registered.jacobian, "tissue": registered.tissue}.items() if out else ():
+        template.grid.save(out / f"{person}_{kind}.nii.gz", image.astype(np.float32), ON_TEMPLATE + template.key)
+    jacobian = registered.jacobian[template.atlas.mask("hippocampus")].sum() * aligned.scale
+    return {"volume": volumetry.count(registered).loc["hippocampus"].sum(), "jacobian": jacobian}
 
 
 def main() -> None:
@@ -56,12 +57,17 @@ def main() -> None:
     parser.add_argument("slabs", type=Path)
     parser.add_argument("reference", type=Path)
     parser.add_argument("--auc", action="store_true", help="also score against CDR; choose no setting by this")
+    parser.add_argument("--out", type=Path, metavar="DIR")
     arguments = parser.parse_args()
     people = pd.read_csv(arguments.slabs / "participants.tsv", sep="\t", index_col="participant_id")
     slabs = [read_volume(arguments.slabs / f"{person}_T1w.nii.gz") for person in people.index]
     template = slab_template(slabs)
-    batches = Parallel(-1)(delayed(measure)(slabs[n : n + 25], template) for n in range(0, len(slabs), 25))
-    people = people.join(pd.DataFrame([row for batch in batches for row in batch], people.index))
+    if arguments.out:
+        template.save(arguments.out / "reference")
+        people.to_csv(arguments.out / "participants.tsv", sep="\t")
+        write_json(arguments.out / "cohort.json", {"scale": "plain", "space": "unknown"})
+    rows = [measure(*one, template, arguments.out) for one in zip(people.index, slabs, strict=True)]
+    people = people.join(pd.DataFrame(rows, people.index))
     people["reference"] = pd.read_csv(arguments.reference, index_col="participant_id").sum(axis=1) / people.etiv
     known = people.dropna(subset="reference")
     odd = known.index.str[-1].astype(int) % 2 == 1

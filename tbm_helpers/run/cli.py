@@ -22,7 +22,9 @@ def parser() -> argparse.ArgumentParser:
         return added
 
     def cohort(added: argparse.ArgumentParser, required: bool = True) -> None:
-        added.add_argument("--data", required=required, metavar="PATH", help="a folder, a zip, a table or oasis-vbm")
+        added.add_argument(
+            "--data", required=required, metavar="PATH", help="a folder, a zip, a table, oasis or oasis-vbm"
+        )
         added.add_argument("--labels", metavar="FILE", help="the diagnoses, unless the folder has participants.tsv")
 
     def picture(added: argparse.ArgumentParser, what: str) -> None:
@@ -53,7 +55,7 @@ def parser() -> argparse.ArgumentParser:
     slices = command("slices", "Export the paper's slices as PNG files in class folders, with an index.")
     cohort(slices)
     slices.add_argument("--out", required=True, metavar="DIR")
-    slices.add_argument("--view", choices=["axial", "medial"], default="axial")
+    slices.add_argument("--view", choices=["axial", "medial", "coronal"], help="default: axial")
 
     jacobian = command("jacobian", "Make Jacobian maps from T1 scans, or from one displacement field.")
     jacobian.add_argument("scans", nargs="*", type=Path, metavar="SCAN_OR_FOLDER")

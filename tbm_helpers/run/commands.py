@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from tbm_helpers.errors import InputError
+from tbm_helpers.errors import InputError, printable
 from tbm_helpers.run.folder import project_folder
 from tbm_helpers.settings import PROFILES, Settings
 from tbm_helpers.storage import atomic, digest, read_own_table, write_table
@@ -54,7 +54,7 @@ def check(arguments: Namespace) -> None:
     if not found.problems and found.kind != "t1":
         cohort = found.cohort()
         sheet = arguments.picture or _default_picture(found.fingerprint)
-        extra = {"slices": plan_slices(cohort, "axial", **settings.slicing).note, "contact_sheet": str(sheet)}
+        extra = {"slices": plan_slices(cohort, settings.view, **settings.slicing).note, "contact_sheet": str(sheet)}
         with atomic(sheet) as partial:
             plot_contact_sheet(cohort).savefig(partial, dpi=110)
     lines = [found.report(), *(f"{name.replace('_', ' ').capitalize()}: {text}" for name, text in extra.items())]
@@ -71,17 +71,18 @@ def simulate(arguments: Namespace) -> None:
 
 
 def slices(arguments: Namespace) -> None:
+    from tbm_helpers.data.files.layouts import require_apart
     from tbm_helpers.data.loading import load_cohort
     from tbm_helpers.learning.export import export_slices
     from tbm_helpers.learning.slices import plan_slices
 
     settings = Settings(**_given(arguments))
+    require_apart(Path(arguments.out), str(settings.data))
     cohort = load_cohort(str(settings.data), settings.labels, settings.reading)
-    recipe = plan_slices(cohort, arguments.view, **settings.slicing)
+    recipe = plan_slices(cohort, settings.view, **settings.slicing)
     index = export_slices(cohort, recipe, Path(arguments.out), **settings.splitting)
     print(f"Wrote {len(index)} slices of {cohort.origin} and index.csv to {arguments.out}\n{recipe.note}")
-    if len(cohort.excluded):
-        print(f"{len(cohort.excluded)} scans or rows were left out; `tbm check` lists them.")
+    print(printable(f"- {line}" for line in cohort.account))
 
 
 def jacobian(arguments: Namespace) -> None:
@@ -98,11 +99,15 @@ def jacobian(arguments: Namespace) -> None:
         with atomic(out) as partial:
             warp_jacobian(arguments.warp, arguments.convention, arguments.direction).to_filename(partial)
     else:
+        from tbm_helpers.data.files.layouts import require_apart
         from tbm_helpers.learning.training.devices import cluster
         from tbm_helpers.morphometry.registration.batch import make_maps
         from tbm_helpers.morphometry.registration.scans import scans_from_paths
 
+        for folder in arguments.scans if "derivatives" not in out.parts else ():  # BIDS' own place for maps
+            require_apart(out, folder)
         scans = scans_from_paths(arguments.scans, arguments.labels, settings.reading)
+        print(printable(scans.attrs["account"]), flush=True)
         with cluster(settings):
             qc = make_maps(
                 scans, out, settings.template, settings.seed, settings.jobs, orientation=settings.orientation, add=True
@@ -125,15 +130,16 @@ def predict(arguments: Namespace) -> None:
 
 def compare(arguments: Namespace) -> None:
     from tbm_helpers.run.comparing import compare_runs
-    from tbm_helpers.views.plots.performance import plot_runs
+    from tbm_helpers.views.plots.performance import plot_ranking
     from tbm_helpers.views.scores import side_by_side
 
     settings, results = compare_runs(arguments.runs)
     picture = arguments.picture or _default_picture([run.resolve() for run in arguments.runs])
+    origin, models = " and ".join(results.data.unique()), results[~results.model.str.endswith("largest_class")]
     with atomic(picture) as partial:
-        plot_runs(results).savefig(partial, dpi=110)
+        plot_ranking(models, origin, hue="run").savefig(partial, dpi=110)
     print(f"Settings that differ:\n\n{settings.to_string()}" if len(settings) else "No recorded setting differs.")
-    print(f"\nScores with 95% intervals, on {' and '.join(results.data.unique())}:\n")
+    print(f"\nScores with 95% intervals, on {origin}:\n")
     print(side_by_side(results).to_string())
     print(f"\nChoosing the best of these runs by its test score would overstate that score.\nWrote {picture}")
 

@@ -1,4 +1,4 @@
-"""A label table as people save it: CSV, TSV or xlsx, with its header somewhere near the top."""
+"""A label table as people save it: CSV, TSV or xlsx, with its header somewhere near the top, or a DataFrame."""
 
 import csv
 import io
@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
+
 from tbm_helpers.data.files import archives
 from tbm_helpers.data.files.archives import Source
 from tbm_helpers.errors import InputError
@@ -16,6 +18,7 @@ TABLE = re.compile(r"\.(csv|tsv|xlsx)$", re.IGNORECASE)
 MAX_TABLE_MB = 100
 _HEADER_WITHIN = 30
 _MISSING = {"", "n/a", "na", "nan", "null", "none", "#n/a", "-", ".", "?"}
+_THOUSANDS = re.compile(r"(?![-+]?\d+[.,]\d+$)[-+]?\d{1,3}(?P<mark>[\s',.])\d{3}((?P=mark)\d{3})*([.,]\d+)?")
 Lines = list[tuple[int, list[str]]]
 
 
@@ -37,7 +40,9 @@ def tidy(cell: str) -> str:
 
 
 def number(cell: str) -> float | None:
-    """The number in a cell, with a decimal point or a decimal comma."""
+    """The number in a cell, with a decimal point or a decimal comma, and thousands marks that can't be either."""
+    if grouped := _THOUSANDS.fullmatch(cell):
+        cell = cell.replace(grouped["mark"], "")
     return float(cell.replace(",", ".")) if re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", cell) else None
 
 
@@ -46,8 +51,14 @@ def plain_name(column: str) -> str:
     return re.sub(r"\(.*\)|\[.*\]|[\W_]", "", column.casefold())
 
 
-def read_table(source: Source, score: Callable[[Sequence[str]], int], sheet: str | None = None) -> Table:
+def read_table(source: Source | pd.DataFrame, score: Callable[[Sequence[str]], int], sheet: str | None = None) -> Table:
     """The header is the first row with the highest `score`, which counts the wanted columns in a row."""
+    if isinstance(source, pd.DataFrame):
+        frame = source.reset_index() if any(source.index.names) and source.index.name not in source else source
+        cells = frame.convert_dtypes().astype("string").fillna("").to_numpy().tolist()
+        return Table(
+            source.attrs.get("source", "The table"), [tidy(str(name)) for name in frame.columns], list(enumerate(cells))
+        )
     content = archives.read_bytes(source, MAX_TABLE_MB)
     if str(source).lower().endswith(".xlsx"):
         lines = _best_sheet(source, content, score, sheet)

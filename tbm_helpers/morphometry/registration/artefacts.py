@@ -38,10 +38,10 @@ def ghost(brain: Nifti1Image) -> float:
     detail = (blur(values(brain), 0.6) - blur(values(brain), 1.2)) * (blur(values(brain) > 0, 1.5) > 0.97)
     shape = [fft.next_fast_len(size, real=True) for size in detail.shape]
     correlation = fft.irfftn(np.abs(fft.rfftn(detail, shape)) ** 2, shape)
-    around = np.max([np.roll(correlation, shift, axis) for axis in range(3) for shift in (-2, 2)], axis=0)
-    peaks = (correlation - around) / correlation[0, 0, 0]
-    peaks[np.ix_(*[[-1, 0, 1]] * 3)] = 0
-    return float(peaks.max())
+    high = np.argwhere(correlation > 0.01 * correlation[0, 0, 0])
+    high = high[np.minimum(high, shape - high).max(axis=1) > 1]
+    around = [correlation[tuple(((high + step) % shape).T)] for step in np.kron([[2], [-2]], np.eye(3, dtype=int))]
+    return float((correlation[tuple(high.T)] - np.max(around, axis=0)).max(initial=0) / correlation[0, 0, 0])
 
 
 def deepest_gap(registered: Registered) -> tuple[float, np.ndarray]:

@@ -21,7 +21,7 @@ from tbm_helpers.morphometry.registration.template import Template
 
 LOWEST_SIMILARITY, LOWEST_COVERAGE, LOWEST_REGIONAL_COVERAGE = 0.72, 0.8, 0.9
 LOWEST_REGIONAL_MATCH, WIDEST_MATCH_GAP = 0.4, 0.26  # a correlation, and its difference between the sides
-DARKEST_PATCH, BRIGHTEST_PATCH, MOST_EMPTY_MM3 = -0.38, 0.4, 1500  # the first two against the template's brightness
+DARKEST_PATCH, BRIGHTEST_PATCH, MOST_EMPTY_MM3 = -0.36, 0.27, 1500  # the first two against the template's brightness
 ETIV_ML = (1000, 2200)  # OASIS-1's run from 1123 to 1992
 # Against ICBM152's shape. The limits leave room for heads that are much shorter and taller than OASIS'.
 PROPORTIONS = {"wide": (0.92, 1.095), "long": (0.91, 1.14), "tall": (0.87, 1.1)}
@@ -136,17 +136,15 @@ def _lesions(registered: Registered, expected: _Expected) -> Iterator[str]:
     if empty.sum() * voxel_mm.prod() * registered.aligned.scale > MOST_EMPTY_MM3:
         yield f"it has a hole or lost slices near the {near(blur(empty, 2))}. Export it again."
     # Wide sulci are dark too, but only for a few millimetres.
-    dark, bright = (blur((scan - usual) * inner, width / voxel_mm) * expected.core for width in (5, 3))
-    if dark.min() < DARKEST_PATCH:
-        yield f"it has a dark patch near the {near(-dark)}, such as a lesion or a hole. {LOOK}"
-    if bright.max() > BRIGHTEST_PATCH:
-        yield f"it has a bright patch near the {near(bright)}, such as a lesion or an artefact. {LOOK}"
+    patches = blur((scan.clip(0, 1.4) - usual) * expected.core, 5 / voxel_mm)
+    if patches.min() < DARKEST_PATCH:
+        yield f"it has a dark patch near the {near(-patches)}, such as a lesion or a hole. {LOOK}"
+    if patches.max() > BRIGHTEST_PATCH:
+        yield f"it has a bright patch near the {near(patches)}, such as a lesion or an artefact. {LOOK}"
 
-    def mean(image: np.ndarray) -> pd.DataFrame:
-        return volumetry.totals(expected.nearest[inner], image[inner]) / volumetry.totals(expected.nearest[inner])
-
-    spreads = (mean(scan**2) - mean(scan) ** 2) * (mean(usual**2) - mean(usual) ** 2)
-    match = ((mean(scan * usual) - mean(scan) * mean(usual)) / spreads**0.5).loc[expected.volumes.index]
+    labels, x, y = expected.nearest[inner], scan[inner], usual[inner]
+    n, sx, sy, sxx, syy, sxy = (volumetry.totals(labels, term) for term in (None, x, y, x * x, y * y, x * y))
+    match = ((n * sxy - sx * sy) / ((n * sxx - sx**2) * (n * syy - sy**2)) ** 0.5).loc[expected.volumes.index]
     for scores, least in ((match, LOWEST_REGIONAL_MATCH), (match.sub(match.max(axis=1), axis=0), -WIDEST_MATCH_GAP)):
         if (worst := _lowest(scores))[0] < least:
             yield f"its {worst[1]} does not match the template's, as with a lesion or an artefact. {LOOK}"

@@ -1,6 +1,6 @@
 """Regional volumes in the person's own head: of tissue, or of CSF for a ventricle."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,7 @@ REACH_MM = 1.5
 VENTRICLE_WALL = (0.4, 0.6)  # mostly white matter, so a voxel that is half CSF is brighter there than beside grey
 
 
+@cache
 def regions() -> pd.DataFrame:
     """`region_table`, with each gyrus named after its lobe."""
     return region_table().replace({"region": {gyrus: lobe for lobe, gyri in LOBES.items() for gyrus in gyri.split()}})
@@ -39,7 +40,7 @@ def totals(labels: np.ndarray, weights: np.ndarray | None = None) -> pd.DataFram
     """Each region's sum of `weights`, in the columns `left` and `right`."""
     table = regions()
     sums = np.bincount(labels.ravel(), None if weights is None else weights.ravel(), table.label.max() + 1)
-    return table.assign(total=sums[table.label]).pivot_table("total", "region", "side", aggfunc="sum")
+    return pd.Series(sums[table.label]).groupby([table.region, table.side]).sum().unstack()
 
 
 @lru_cache(2)

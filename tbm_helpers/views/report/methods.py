@@ -1,54 +1,38 @@
-"""A methods paragraph, written from what a run has saved."""
+"""The sentences of a methods paragraph that describe a cohort and the software. Notebooks add what they did."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from typing import Any
+from importlib.metadata import version
+from pathlib import Path
 
-from tbm_helpers import __version__
 from tbm_helpers.data.checks import describe_grid
 from tbm_helpers.data.cohort import Cohort
+from tbm_helpers.storage import read_json
 
 
-def methods(
-    cohort: Cohort, networks: Mapping[str, dict[str, Any]], others: Iterable[str], packages: Mapping[str, str]
-) -> str:
-    """`networks` has each one's `Trained.settings`, and `others` the sentences that the notebooks wrote."""
+def describe_cohort(cohort: Cohort) -> str:
     sizes = ", ".join(f"{(cohort.people.diagnosis == group).sum()} {group}" for group in cohort.groups)
-    kinds = {"grey_matter": "modulated grey-matter maps", "tissue": "tissue-weighted Jacobian maps"}
-    kind = kinds.get(cohort.scale, "Jacobian maps")
+    kind = {"grey_matter": "modulated grey-matter", "tissue": "tissue-weighted Jacobian"}.get(
+        cohort.scale, "log-Jacobian"
+    )
     sentences = [
-        f"We analysed {len(cohort.scans)} {'simulated ' * cohort.simulated}{kind} of {len(cohort.people)} people "
+        f"We analysed {len(cohort.scans)} {'simulated ' * cohort.simulated}{kind} maps of {len(cohort.people)} people "
         f"({sizes}), on a grid of {describe_grid(cohort.grid)}."
     ]
-    if "target" in cohort.references:
+    described = Path(cohort.references.get("target", "")).parent / "template.json"
+    if "target" in cohort.references and described.is_file():
         sentences.append(
-            "The maps were made from T1 scans by tbm-helpers, and hold the non-linear part of the deformation."
+            "Each T1 scan was bias-field corrected, skull-stripped where needed, and registered to the template "
+            f"({read_json(described)['name']}) with greedy {version('picsl-greedy')}, by an affine and then a "
+            "diffeomorphic transformation. The Jacobian is that of the non-linear part, so it is relative to the "
+            "brain's overall size."
         )
+    elif not cohort.simulated:
+        sentences.append("The maps had been registered beforehand, with other software.")
     if members := cohort.people.in_template.sum():
-        sentences.append(f"The {members} people who were averaged into the template were never tested.")
-    sharing = defaultdict(list)
-    for name, settings in networks.items():
-        for fact in _facts(**settings):
-            sharing[fact].append(name)
-    sentences += [f"For {', '.join(names)}, {fact}" for fact, names in sharing.items()]
-    versions = {name.lower(): version for name, version in packages.items()}
-    software = ", ".join(f"{name} {versions[name]}" for name in ("keras", "tensorflow", "nilearn") if name in versions)
-    return " ".join([*sentences, *others, f"Software: tbm-helpers {__version__}, {software}.", *cohort.notes])
+        sentences.append(f"The {members} people who were averaged into the template were never in a test set.")
+    if cohort.atlas:
+        sentences.append("Regions are those of the CerebrA atlas (Manera et al. 2020).")
+    return " ".join([*sentences, *cohort.notes])
 
 
-def _facts(slices: str, pixels: str, folds: int, learning_rate: float | str, **given: Any) -> list[str]:
-    scale = "on one fixed scale" if pixels == "fixed" else "each scaled to its own range"
-    protocol = f"{folds}-fold cross-validation" if folds > 1 else "one split"
-    options = [f"learning rate {learning_rate}", f"batches of {given['batch_size']}"]
-    options += ["warm-up and cosine decay"] * given["cosine_decay"] + ["groups weighed equally"] * given[
-        "class_weights"
-    ]
-    return [
-        f"the input was {slices[0].lower()}{slices[1:]} "
-        f"This gave {given['inputs']} from {given['people']} people, {scale}.",
-        f"results come from {protocol} by person, with {given['people split']} people for training, validation and test"
-        f"{' in the first fold' * (folds > 1)} (seed {given['seed']}).",
-        f"the network had {given['parameters']:,} parameters.",
-        f"training ran for {given['epochs']} epochs with {given['optimizer']} ({', '.join(options)}), and kept the "
-        "epoch with the best mean of accuracy and balanced accuracy on the validation set.",
-    ]
+def describe_software(*packages: str) -> str:
+    return f"Software: {', '.join(f'{name} {version(name)}' for name in ('tbm-helpers', *packages))}."
