@@ -95,15 +95,20 @@ def copies(path: Path) -> Iterator[tuple[str, Nifti1Image]]:
 def report(path: Path, scratch: Path) -> None:
     for name, copy in copies(path):
         copy.to_filename(scratch / f"{name}_T1w.nii")
-    qc = make_maps(scans_from_paths(scratch.glob("*.nii")), scratch / "maps", "mni").set_index("scan").sort_index()
-    volumes = MapFolder(scratch / "maps").table("volumes").pivot(index="scan", columns="region", values="volume_mm3")
+    qc = (
+        make_maps(scans_from_paths(sorted(scratch.glob("*.nii"))), scratch / "maps", "mni")
+        .fillna({"note": ""})
+        .set_index("scan")
+    )
+    volumes = MapFolder(scratch / "maps").table("volumes")
+    sides = volumes.melt(["scan", "region"], ["left_mm3", "right_mm3"])
+    volumes = sides.pivot(index="scan", columns=["region", "variable"], values="value")
     gaps = (volumes / volumes.loc["clean_T1w"] - 1).abs().drop("clean_T1w")
     for scan, row in qc.drop("clean_T1w").iterrows():
-        outcome = row.reason or f"passes, {gaps.loc[scan].max():.0%} off in {gaps.loc[scan].fillna(0).idxmax()}"
+        outcome = row.reason or row.note or f"passes, {gaps.loc[scan].max():.0%} off in {gaps.loc[scan].idxmax()}"
         print(f"  {scan.removesuffix('_T1w'):26}{outcome}")
-    print(
-        f"{path.name}: {(~qc.passed).sum()} fail, and of {len(gaps)} that pass, {(gaps > 0.1).any(axis=1).sum()} are wrong"
-    )
+    wrong = (gaps > 0.1).any(axis=1).sum()
+    print(f"{path.name}: {(~qc.passed).sum()} fail, {qc.passed.sum() - 1} pass, {wrong} of those wrongly", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
-"""Registration against ANTs SyN: scans per hour, overlap with manual labels, volumes and folds.
+"""The T1 chain against labels and against ANTs SyN: speed, overlap, volumes, planted atrophy and stability.
 
     python benchmarks/registration.py DATA [--ants PYTHON] [--ants-scans N] [--skull-pair HEAD BRAIN]...
 
-DATA holds <scan>_T1w.nii.gz with <scan>_labels.nii.gz (MICCAI 2012 label numbers), and scans.tsv (scan, person).
-PYTHON is an interpreter with antspyx, which needs an environment of its own. Both tools get every core.
+DATA holds labelled-t1/ (<scan>_T1w.nii.gz, <scan>_labels.nii.gz with MICCAI 2012's numbers, and scans.tsv),
+neurite-3d/ (OASIS_<id>/norm.nii.gz and seg35.nii.gz) and tables/oasis_cross-sectional.csv.
+PYTHON is an interpreter with antspyx, which needs an environment of its own. Times are CPU seconds on one thread.
 """
 
 import argparse
+import os
 import subprocess
 import tempfile
 import time
@@ -15,143 +17,162 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
+from nibabel import Nifti1Image
+from scipy import ndimage
+from threadpoolctl import threadpool_limits
 
 from tbm_helpers.data.atlas import cerebra, icbm152
 from tbm_helpers.data.files.volumes import read_volume
-from tbm_helpers.morphometry.registration.batch import make_maps
-from tbm_helpers.morphometry.registration.chain import register
+from tbm_helpers.morphometry.registration import rehearsal, volumetry
+from tbm_helpers.morphometry.registration.building import from_image
+from tbm_helpers.morphometry.registration.chain import Registered, register
 from tbm_helpers.morphometry.registration.fields import grid_of, points, sample, values
-from tbm_helpers.morphometry.registration.scans import scans_from_paths
-from tbm_helpers.morphometry.registration.template import Template
+from tbm_helpers.morphometry.registration.folder import write_registration
+from tbm_helpers.morphometry.registration.template import mni_template
+from tbm_helpers.storage import read_json
 
-STRUCTURES = {
-    "hippocampus": (47, 48),
-    "amygdala": (31, 32),
-    "lateral_ventricle": (51, 52),
-    "thalamus": (59, 60),
-    "putamen": (57, 58),
-    "caudate": (36, 37),
+
+def both(*rights: int) -> tuple[int, ...]:
+    return tuple(label for right in rights for label in (right, right + 1))
+
+
+# Each region's numbers in the manual labels, and in FreeSurfer's. Dice is taken over the first six.
+LABELS = {
+    "hippocampus": (both(47), (14, 30)),
+    "amygdala": (both(31), (15, 31)),
+    "lateral_ventricle": (both(51), (3, 22)),
+    "thalamus": (both(59), (7, 26)),
+    "putamen": (both(57), (9, 28)),
+    "caudate": (both(36), (8, 27)),
+    "brainstem": ((35,), (13,)),
+    "cerebellum_gray_matter": (both(38), (6, 25)),
+    "cerebellum_white_matter": (both(40), (5, 24)),
+    "inferior_lateral_ventricle": (both(49), (4, 23)),
+    "temporal_cortex": (both(116, 122, 132, 154, 170, 180, 184, 200, 202, 206), ()),
+    "parietal_cortex": (both(106, 148, 168, 174, 176, 194, 198), ()),
+    "occipital_cortex": (both(108, 114, 128, 134, 144, 156, 160, 196), ()),
+    "frontal_cortex": (
+        both(104, 112, 118, 120, 124, 136, 140, 142, 146, 150, 152, 162, 164, 178, 182, 186, 190, 192, 204),
+        (),
+    ),
 }
-CORTEX = {
-    "entorhinal": (116, 117),
-    "parahippocampal": (170, 171),
-    "fusiform": (122, 123),
-    "inferior_temporal": (132, 133),
-    "middle_temporal": (154, 155),
-    "insula": (102, 103, 172, 173),
-    "precuneus": (168, 169),
-    "cuneus": (114, 115),
-    "lingual": (134, 135),
-    "superior_parietal": (198, 199),
-}
+DEEP = list(LABELS)[:6]
+HELD_OUT = ["1001", "1004", "1006", "1024", "1122", *(f"OAS1_{n:04}_MR1" for n in (2, 5, 7, 9, 10))]
 # Timed from reading the scan to writing its Jacobian. Starting Python and warping the labels are not counted.
 ANTS = """
 import sys, time, ants
 template, scan, labels, out = sys.argv[1:]
 fixed = ants.image_read(template)
-wall, cpu = time.perf_counter(), time.process_time()
+cpu = time.process_time()
 found = ants.registration(fixed, ants.image_read(scan), "SyN", outprefix=out + "/ants_")["fwdtransforms"]
 ants.create_jacobian_determinant_image(fixed, found[0]).to_filename(out + "/jacobian.nii.gz")
-print(time.perf_counter() - wall, time.process_time() - cpu)
+print(time.process_time() - cpu)
 ants.apply_transforms(fixed, ants.image_read(labels), found, "nearestNeighbor").to_filename(out + "/labels.nii.gz")
 """
 
 
-def dice(warped_labels: np.ndarray) -> dict[str, float]:
-    """Overlap with CerebrA on its 1 mm grid, both sides together."""
-    pairs = {name: (np.isin(warped_labels, ids), cerebra().mask(name)) for name, ids in (STRUCTURES | CORTEX).items()}
-    return {name: 2 * (a & b).sum() / (a.sum() + b.sum()) for name, (a, b) in pairs.items()}
+def dice(labels: Nifti1Image, at: np.ndarray) -> float:
+    """The mean overlap with CerebrA, whose voxels lie at the points `at` of the manual `labels`."""
+    warped = sample(labels, at, order=0)
+    pairs = [(np.isin(warped, LABELS[name][0]), cerebra().mask(name)) for name in DEEP]
+    return float(np.mean([2 * (a & b).sum() / (a.sum() + b.sum()) for a, b in pairs]))
 
 
-def describe(overlaps: pd.DataFrame) -> str:
-    deep, cortex = overlaps[list(STRUCTURES)], overlaps[list(CORTEX)]
-    return f"{deep.mean(axis=None):.3f} {deep.mean().round(3).to_dict()}; in the cortex {cortex.mean(axis=None):.3f}"
+def measure(t1: Path, labelled: Path, manual: bool, scratch: Path) -> dict[str, float]:
+    start = time.process_time()
+    write_registration(scratch, registered := register(scan := read_volume(t1), mni_template()))
+    row = {"cpu": time.process_time() - start, **read_json(scratch / "result.json")["qc"], **sizes(registered)}
+    labels = read_volume(labelled)
+    row |= {f"true_{name}": np.isin(values(labels), ids[not manual]).sum() for name, ids in LABELS.items()}
+    if manual:
+        row["dice"] = dice(labels, registered.in_scan(points(grid_of(cerebra().image))))
+        row |= planted(scan, values(labels), registered)
+    return row
 
 
-def our_dice(data: Path, scan: str, reference: Path) -> dict[str, float]:
-    """The field is not kept on disk, so the scan is registered again; the chain gives the same answer every time."""
-    registered = register(read_volume(data / f"{scan}_T1w.nii.gz"), Template.load(reference))
-    at = registered.in_scan(points(grid_of(cerebra().image)))
-    return dice(sample(read_volume(data / f"{scan}_labels.nii.gz"), at, order=0))
+def sizes(registered: Registered) -> dict[str, float]:
+    jacobian = registered.jacobian[registered.template.atlas.mask("hippocampus")].sum() * registered.aligned.scale
+    return {**volumetry.count(registered).sum(axis=1), "jacobian": jacobian}
 
 
-def run_ants(python: str, data: Path, scan: str, out: Path) -> dict[str, float]:
-    nib.save(icbm152(), out / "template.nii")
-    arguments = [out / "template.nii", data / f"{scan}_T1w.nii.gz", data / f"{scan}_labels.nii.gz", out]
-    printed = subprocess.run([python, "-c", ANTS, *arguments], check=True, stdout=subprocess.PIPE, text=True).stdout
-    wall, cpu = map(float, printed.split()[-2:])
-    labels = sample(read_volume(out / "labels.nii.gz"), points(grid_of(cerebra().image)), order=0)
-    return {"seconds": wall, "cpu": cpu, **dice(labels)}
+def planted(scan: Nifti1Image, labels: np.ndarray, clean: Registered) -> dict[str, float]:
+    """Turn 22% of the hippocampi into CSF: how much of that shows, and what moves far away."""
+    withered = rehearsal.with_atrophy(scan, np.isin(labels, both(47)), np.isin(labels, both(49, 51)), 0.22)
+    after, template = register(withered, clean.template), clean.template
+    away = ndimage.distance_transform_edt(~template.atlas.mask("hippocampus"), template.grid.voxel_mm)
+    moved = np.abs(after.jacobian / clean.jacobian - 1)[template.mask & (away > 70)] > 0.05
+    lost = {f"lost_{name}": 1 - sizes(after)[name] / sizes(clean)[name] for name in ("hippocampus", "jacobian")}
+    return lost | {"moved": moved.mean()}
 
 
-def our_volumes(out: Path) -> pd.DataFrame:
-    return pd.read_csv(out / "volumes.csv").pivot(index="scan", columns="region", values="volume_mm3")
+def agreement(ours: pd.Series, true: pd.Series) -> str:
+    ratio, slope = np.log(ours / true), np.polyfit(np.log(true), np.log(ours), 1)[0]
+    return f"r {ours.corr(true):.3f}, error {ratio.std():.1%}, ratio {np.exp(ratio.mean()):.2f}, slope {slope:.2f}"
+
+
+def report(title: str, rows: pd.DataFrame) -> None:
+    print(f"\n{title}: {len(rows)} scans, {(rows.reason == '').sum()} passed, {rows.folded_voxels.sum()} folded voxels")
+    for name in (name for name in LABELS if rows[f"true_{name}"].all()):
+        print(f"  {name:28}{agreement(rows[name], rows[f'true_{name}'])}")
+    print(f"  {'hippocampus by its Jacobian':28}{agreement(rows.jacobian, rows.true_hippocampus)}")
+    print(f"  {'intracranial volume':28}{agreement(rows.etiv_mm3, rows.true_etiv)}")
+    if "dice" in rows:
+        print(rows[["cpu", "dice", "lost_hippocampus", "lost_jacobian", "moved"]].agg(["min", "mean", "max"]).round(3))
 
 
 def disagreement(one: pd.Series, other: pd.Series) -> str:
-    gap = one / other - 1
-    wide = gap[gap.abs() > 0.05].map("{:+.0%}".format).to_dict()
-    return (
-        f"median gap {gap.abs().median():.1%}, largest {gap.abs().max():.1%}, "
-        f"{gap[list(STRUCTURES)].abs().max():.1%} in the deep structures; {len(wide)} of {len(gap)} over 5% {wide}"
-    )
+    gap = (one / other - 1)[volumetry.WRITTEN].astype(float).abs()
+    return f"median gap {gap.median():.1%}, hippocampus {gap.hippocampus:.1%}, largest {gap.max():.1%} ({gap.idxmax()})"
 
 
-def report_volumes(data: Path, people: pd.Series, out: Path) -> None:
-    ours = our_volumes(out).rename(lambda scan: scan.removesuffix("_T1w")).loc[people.index]
-    labels = [read_volume(data / f"{scan}_labels.nii.gz") for scan in people.index]
-    for name, ids in (STRUCTURES | CORTEX).items():
-        manual = [np.isin(values(image), ids).sum() * grid_of(image).voxel_mm.prod() for image in labels]
-        rescans = [f"{np.ptp(own) / own.mean():.1%}" for _, own in ours[name].groupby(people) if len(own) > 1]
-        r, ratio = np.corrcoef(ours[name], manual)[0, 1], (ours[name] / manual).agg(["min", "max"]).round(2).tolist()
-        print(f"{name:<18} r with the labelled volume {r:.3f}, ratio {ratio}, rescans differ by {', '.join(rescans)}")
-    for person, own in ours.groupby(people):
-        if len(own) > 1:
-            print(f"Two scans of {person}: {disagreement(own.iloc[0], own.iloc[1])}")
+def run_ants(python: str, t1: Path, labels: Path, out: Path) -> dict[str, float]:
+    nib.save(icbm152(), out / "template.nii")
+    command = [python, "-c", ANTS, out / "template.nii", t1, labels, out]
+    one_thread = os.environ | {"ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS": "1"}
+    cpu = float(subprocess.check_output(command, env=one_thread).split()[-1])
+    return {"cpu": cpu, "dice": dice(read_volume(out / "labels.nii.gz"), points(grid_of(cerebra().image)))}
 
 
-def report_skull(pair: list[Path], out: Path) -> None:
-    scans = scans_from_paths(pair)
-    make_maps(scans, out, "mni")
-    head, brain = (our_volumes(out).loc[scan] for scan in scans.scan)
-    print(f"{pair[0].name} against {pair[1].name}: {disagreement(head, brain)}")
-
-
-def main(out: Path) -> None:
+def main(scratch: Path) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--ants", metavar="PYTHON")
-    parser.add_argument("--ants-scans", type=int, metavar="N", help="give ANTs only the first N scans")
+    parser.add_argument("--ants-scans", type=int, default=2, metavar="N", help="give ANTs the first N held-out scans")
     parser.add_argument("--skull-pair", nargs=2, type=Path, action="append", default=[], metavar=("HEAD", "BRAIN"))
     arguments = parser.parse_args()
-    data = arguments.data
-    people = pd.read_csv(data / "scans.tsv", sep="\t", dtype=str).set_index("scan").person
+    folder = arguments.data / "labelled-t1"
+    people = pd.read_csv(folder / "scans.tsv", sep="\t", dtype=str).set_index("scan").person
+    etiv = pd.read_csv(arguments.data / "tables/oasis_cross-sectional.csv", index_col="ID").eTIV * 1000
+    files = {scan: (folder / f"{scan}_T1w.nii.gz", folder / f"{scan}_labels.nii.gz") for scan in people.index}
+    others = {p.name[6:]: (p / "norm.nii.gz", p / "seg35.nii.gz") for p in sorted(arguments.data.glob("neurite-3d/*"))}
 
-    start = time.perf_counter()
-    scans = scans_from_paths(data / f"{scan}_T1w.nii.gz" for scan in people.index)
-    qc = make_maps(scans, out / "maps")
-    seconds = (time.perf_counter() - start) / len(qc)
-    print(f"Ours, start-up and all files included: {seconds:.1f} s a scan, {3600 / seconds:.0f} scans an hour")
-    print(f"{qc.passed.sum()} of {len(qc)} passed QC, with {qc.folded_voxels.sum()} folded voxels")
-    print(f"Similarity from {qc.similarity.min()} to {qc.similarity.max()}")
-    scored = Parallel(-1)(delayed(our_dice)(data, scan, out / "maps" / "reference") for scan in people.index)
-    ours = pd.DataFrame(scored, people.index)
-    print(f"Dice {describe(ours)}")
-    print(f"Dice by scan {ours[list(STRUCTURES)].mean(axis=1).round(3).to_dict()}")
-    report_volumes(data, people, out / "maps")
-    for number, pair in enumerate(arguments.skull_pair):
-        report_skull(pair, out / f"skull{number}")
+    first = read_volume(files[HELD_OUT[0]][0])
+    for name, scan, template in (("ICBM152", icbm152(), mni_template()), ("A scan", first, from_image(first))):
+        write_registration(scratch, own := register(scan, template))
+        print(
+            f"{name} to itself: scale {own.aligned.scale:.4f}, J {own.jacobian.min():.3f} to {own.jacobian.max():.3f}"
+        )
+
+    manual = pd.DataFrame([measure(*pair, True, scratch) for pair in files.values()], people.index)
+    manual["true_etiv"] = (people + "_MR1").map(etiv)
+    automatic = pd.DataFrame([measure(*pair, False, scratch) for pair in others.values()], list(others))
+    for title, rows in {"Manual labels": manual, "FreeSurfer's labels": automatic.assign(true_etiv=etiv)}.items():
+        report(title, rows)
+        report(f"{title}, held out", rows[rows.index.isin(HELD_OUT)])
+    for _, scans in manual.groupby(people):
+        if len(scans) > 1:
+            print(f"A rescan: {disagreement(scans.iloc[0], scans.iloc[1])}")
+    for pair in arguments.skull_pair:
+        head, brain = (pd.Series(sizes(register(read_volume(path), mni_template()))) for path in pair)
+        print(f"{pair[0].name} against {pair[1].name}: {disagreement(head, brain)}", flush=True)
     if arguments.ants:
-        some = people.index[: arguments.ants_scans]
-        ants = pd.DataFrame([run_ants(arguments.ants, data, scan, out) for scan in some])
-        theirs = ants.seconds.mean()
-        print(f"ANTs SyN on {len(some)} scans: {theirs:.1f} s a scan ({ants.cpu.mean():.0f} s of CPU)")
-        print(f"ANTs' Dice {describe(ants)}")
-        print(f"Ours on those scans {describe(ours.loc[some])}")
-        print(f"Ours does {theirs / seconds:.1f} times as many scans an hour")
+        some = HELD_OUT[: arguments.ants_scans]
+        ants = pd.DataFrame([run_ants(arguments.ants, *files[scan], scratch) for scan in some]).mean()
+        ours = manual.loc[some, ["cpu", "dice"]].mean()
+        print(f"On {len(some)} scans, ANTs SyN: {ants.round(3).to_dict()}; ours: {ours.round(3).to_dict()}")
+        print(f"Ours is {ants.cpu / ours.cpu:.1f} times as fast")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+    with tempfile.TemporaryDirectory() as temporary, threadpool_limits(1):
+        main(Path(temporary))

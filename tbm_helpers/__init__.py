@@ -12,6 +12,7 @@ _MODULES = {
     "store": "Store",
     "data.atlas": "cerebra",
     "data.cohort": "Cohort",
+    "data.grid": "Grid",
     "data.loading": "inspect_cohort load_cohort",
     "data.demographics": "demographics beside_the_paper",
     "morphometry.jacobian": "jacobian_determinant",

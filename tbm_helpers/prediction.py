@@ -11,8 +11,8 @@ from joblib import Parallel, delayed
 
 from tbm_helpers.data import checks
 from tbm_helpers.data.files.archives import READERS
-from tbm_helpers.data.files.layouts import choose_volumes, find_layout, read_description
-from tbm_helpers.data.files.scales import SCALES, fits, guess
+from tbm_helpers.data.files.layouts import ARCHIVE, choose_volumes, find_layout, read_description, tissue_map
+from tbm_helpers.data.files.scales import AMOUNTS, SCALES, fits, guess
 from tbm_helpers.data.files.survey import Survey, survey_files
 from tbm_helpers.data.labels import names
 from tbm_helpers.data.loading import read_map
@@ -32,14 +32,16 @@ KEY_REGIONS = ("hippocampus", "lateral_ventricle")
 def predict_scans(
     run: str | Path, scans: Sequence[str | Path], reading: Reading | None = None, jobs: int | None = None
 ) -> pd.DataFrame:
-    """A row per scan in these files, folders and zips. If the model can't take one of them, none is scored."""
+    """A row per scan in these files, folders and archives. If the model can't take one of them, none is scored."""
     reading, folder = reading or Reading(), _model_folder(Path(run))
-    predictor, simulated = RecommendedModel.load(folder), _sources(scans)
-    surveys, problems = survey_files(list(simulated), reading.orientation, {})
+    predictor = RecommendedModel.load(folder)
     trained_on = predictor.about["scale"]
+    reading = reading.model_copy(update={"measure": "tissue" if trained_on == "tissue" else "jacobian"})
+    shown, simulated = _sources(scans, reading)
+    surveys, problems = survey_files(list(shown), reading.orientation, {})
     scales = {source: _scale(source, survey, reading, trained_on) for source, survey in surveys.items()}
     for source, survey in surveys.items():
-        if predictor.about["simulated"] and not (simulated[source] or survey.simulated):
+        if predictor.about["simulated"] and not (source in simulated or survey.simulated):
             problems.append(
                 f"{source}: not marked as simulated, but {run} learnt from simulated data, which says nothing about a "
                 "real brain. Train on real scans with `tbm run --data`."
@@ -56,7 +58,7 @@ def predict_scans(
     t1, maps = ([source for source in scales if (scales[source] == "t1") == wanted] for wanted in (True, False))
     rows = dict(zip(maps, Parallel(READERS, require="sharedmem")(map(delayed(from_map), maps)), strict=True))
     rows |= _from_t1(t1, predictor, folder, reading, jobs) if t1 else {}
-    table = pd.DataFrame({"scan": source, "notice": NOTICE, "failed": ""} | rows[source] for source in scales)
+    table = pd.DataFrame({"scan": shown[source], "notice": NOTICE, "failed": ""} | rows[source] for source in scales)
     first = [name for name in table if name.startswith(("scan", "p_", "in_training", "unlike_", "failed", "notice"))]
     first.sort(key=lambda name: name in ("failed", "notice"))
     first += [name for name in table if name.startswith(KEY_REGIONS)]
@@ -71,21 +73,24 @@ def _model_folder(run: Path) -> Path:
     raise InputError(f"{run}: it has no recommended model yet. Repeat the `tbm run` that made it, with `--only 10`.")
 
 
-def _sources(paths: Sequence[str | Path]) -> dict[str, bool]:
-    """Each volume, and whether its cohort's folder says that it is simulated."""
-    found: dict[str, bool] = {}
+def _sources(paths: Sequence[str | Path], reading: Reading) -> tuple[dict[str, str], set[str]]:
+    """Each volume with the name that the user knows it by, and those that their cohort's folder calls simulated."""
+    shown: dict[str, str] = {}
+    simulated: set[str] = set()
     for path in (Path(path).expanduser() for path in paths):
-        if path.is_dir() or path.suffix.lower() == ".zip":
-            layout = find_layout(path)
+        if path.is_dir() or ARCHIVE.search(path.name):
+            layout = find_layout(path, None, reading)
             if not (volumes := choose_volumes(layout.volumes)[0]):
-                raise InputError(f"{path}: no volumes in it. Give NIfTI, Analyze or MGZ files.")
-            found |= dict.fromkeys(volumes.values(), layout.description.simulated)
-        elif names.role(path.name) in ("tissue", "companion", "rate"):
+                raise InputError(f"{path}: no volumes in it. Give NIfTI, Analyze, MGZ or DICOM files.")
+            shown |= {source: str(layout.root / name) for name, source in volumes.items()}
+            simulated |= {*volumes.values()} if layout.description.simulated else set()
+        elif (role := names.role(path.name)) in ("tissue", "contrast", "companion", "rate"):
             raise InputError(f"{path}: named as a mask, a warp or another kind of image. Give the map or the T1 scan.")
         else:
-            described = path.with_name("cohort.json")
-            found[str(path)] = described.is_file() and read_description(str(described)).simulated
-    return found
+            source = tissue_map(str(path)) if (reading.measure, role) == ("tissue", "jacobian") else str(path)
+            shown[source], described = str(path), path.with_name("cohort.json")
+            simulated |= {source} if described.is_file() and read_description(str(described)).simulated else set()
+    return shown, simulated
 
 
 def _scale(source: str, survey: Survey, reading: Reading, trained_on: str) -> str:
@@ -120,7 +125,7 @@ def _obstacle(survey: Survey, scale: str, predictor: RecommendedModel, folder: P
     if survey.coverage < LEAST_COVERAGE * predictor.about["coverage"]:
         share = survey.coverage / predictor.about["coverage"]
         return f"it fills only {share:.0%} of the space that the run's maps do. Give a map of the whole of it."
-    if (scale == "grey_matter") != (trained_on == "grey_matter"):
+    if scale != trained_on and {scale, trained_on} & {*AMOUNTS}:
         return f"it holds {SCALES[scale]}, while the run learnt from {SCALES[trained_on]}. Use a run on such maps."
     if scale != trained_on and reading.scale == "auto":
         return (
@@ -134,7 +139,7 @@ def _from_t1(
     sources: list[str], predictor: RecommendedModel, folder: Path, reading: Reading, jobs: int | None
 ) -> dict[str, dict[str, Any]]:
     scans = pd.DataFrame({"scan": [f"scan{n}" for n in range(1, len(sources) + 1)], "path": sources})
-    rows = {}
+    rows, as_trained = {}, Reading(scale=predictor.about["scale"])
     with tempfile.TemporaryDirectory() as scratch:
         maps = MapFolder(Path(scratch))
         try:
@@ -149,7 +154,7 @@ def _from_t1(
             raise InputError("\n".join(f"{source}: {reason}" for source, reason in reasons)) from error
         for source, row in zip(sources, qc.itertuples(), strict=True):
             if row.passed:
-                volume = np.asarray(read_map(maps.image(row.scan), Reading(scale="plain")).dataobj)
+                volume = np.asarray(read_map(maps.image(row.scan, reading.measure), as_trained).dataobj)
                 more = scan_features(maps, row.scan, predictor.arrays["brain"], predictor.summariser)
             rows[source] = predictor.describe(volume, more) if row.passed else {"failed": row.reason}
     return rows

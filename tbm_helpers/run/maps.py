@@ -24,6 +24,8 @@ def open_folder(settings: Settings) -> tuple[RunFolder, Inspection | None]:
     """Check the user's data, and only then make or reopen the run's folder."""
     if Path(settings.weights).is_absolute() and not Path(settings.weights).is_dir():
         raise InputError(f"{settings.weights}: there is no such folder. Set weights to a folder, `hub` or `none`.")
+    if settings.data is None and settings.measure == "tissue":
+        raise InputError("A simulated cohort has no tissue-weighted maps. Give T1 scans, or leave out `measure`.")
     if settings.data is None:
         return claim(settings, {"fingerprint": None, "simulated": True}), None
     from tbm_helpers.data.files.layouts import require_apart
@@ -54,7 +56,8 @@ def open_maps(settings: Settings, run: RunFolder, given: Inspection | None) -> I
         elif not (folder / "participants.tsv").exists():
             simulate_maps(settings, folder)
     # Who is who has been settled, so these ids are taken whole.
-    return _inspect(folder, None, Reading(visits=settings.visits, twins=settings.twins, person_pattern=".+"), store)
+    reading = Reading(visits=settings.visits, twins=settings.twins, measure=settings.measure, person_pattern=".+")
+    return _inspect(folder, None, reading, store)
 
 
 def simulate_maps(settings: Settings, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""TBM against DBM and VBM: three measures from one registration, given to one classifier on the same folds."""
+"""TBM, plain and tissue-weighted, against DBM and VBM: one registration's measures, given to one classifier."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,12 +17,6 @@ from tbm_helpers.morphometry.registration.fields import values
 from tbm_helpers.morphometry.registration.folder import MapFolder
 from tbm_helpers.morphometry.registration.intensity import grey_matter
 
-MODALITIES = {
-    "tbm": "TBM: log-Jacobian",
-    "dbm": "DBM: distance moved",
-    "vbm": "VBM: grey matter times Jacobian",
-}
-
 
 def registration_of(cohort: Cohort) -> MapFolder | None:
     """The folder in which this package registered the cohort, if it did and the derived images are still there."""
@@ -31,15 +25,13 @@ def registration_of(cohort: Cohort) -> MapFolder | None:
     return folder if all(path.exists() for path in (folder.root / "qc.csv", *needed)) else None
 
 
-def measures(jacobian: np.ndarray, distance: np.ndarray, warped: np.ndarray, mask: np.ndarray) -> dict[str, np.ndarray]:
-    """One scan's volume for each of `MODALITIES`."""
-    return {"tbm": np.log(jacobian), "dbm": distance, "vbm": grey_matter(warped, mask) * jacobian}
-
-
 def scan_features(folder: MapFolder, scan: str, brain: np.ndarray, summariser: Summariser) -> dict[str, np.ndarray]:
-    """One registered scan's mean in each block, for each modality."""
+    """One registered scan's mean in each block, for each modality that the folder holds."""
     jacobian, dbm, warped = (values(read_volume(folder.image(scan, kind))) for kind in ("jacobian", "dbm", "warped"))
-    return {name: summariser.blocks(volume) for name, volume in measures(jacobian, dbm, warped, brain).items()}
+    volumes = {"tbm": np.log(jacobian), "dbm": dbm, "vbm": grey_matter(warped, brain) * jacobian}
+    if (tissue := folder.image(scan, "tissue")).exists():
+        volumes["tissue"] = values(read_volume(tissue))
+    return {name: summariser.blocks(volume) for name, volume in volumes.items()}
 
 
 def modality_features(cohort: Cohort, folder: MapFolder, voxel_mm: float = 4.0) -> dict[str, np.ndarray]:
@@ -47,7 +39,7 @@ def modality_features(cohort: Cohort, folder: MapFolder, voxel_mm: float = 4.0) 
     summariser = Summariser(cohort.grid, cohort.mask, cohort.atlas, voxel_mm)
     calls = (delayed(scan_features)(folder, scan, cohort.mask, summariser) for scan in cohort.scans.scan)
     rows = Parallel(READERS, require="sharedmem")(calls)
-    return {name: np.stack([row[name] for row in rows]) for name in MODALITIES}
+    return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
 
 
 def classify(features: dict[str, np.ndarray], scans: pd.DataFrame, splits: Sequence[Split]) -> dict[str, pd.DataFrame]:

@@ -64,8 +64,9 @@ class Guide:
 @lru_cache(2)
 def guide_to(template: Nifti1Image) -> Guide:
     small, depth = shrink(template, 4), skull.depth_mm(template)
-    pure, around = landmarks(template, depth), points(grid_of(depth))[values(depth) > -9]
-    brain = standardise(correct_bias(_framed(foreground(template)), small), pure)
+    corrected = correct_bias(_framed(foreground(template)), small)
+    pure, around = landmarks(corrected, depth), points(grid_of(depth))[values(depth) > -9]
+    brain = standardise(corrected, pure)
     rough, close = engine.AffineTarget.of(brain, around[::3], 5), engine.AffineTarget.of(without_csf(brain), around, 3)
     return Guide(small, depth, pure, brain, rough, close)
 
@@ -82,9 +83,9 @@ def align(scan: Nifti1Image, template: Nifti1Image) -> Aligned:
 
 
 def settle(scan: Nifti1Image, guide: Guide, start: np.ndarray, free: np.ndarray) -> Aligned:
-    """From a brain that is roughly placed, the bias field and the affine, each of which depends a little on the other."""
+    """The bias field and the affine of a roughly placed brain. Each depends a little on the other."""
     to_scan = engine.affine(shrink(scan, 2), guide.rough, start, free)
-    for _ in range(2):
+    for _ in range(3):
         brain = standardise(correct_bias(_placed(scan, to_scan), guide.small), guide.landmarks)
         brain = Nifti1Image(values(brain), scan.affine)
         to_scan = engine.affine(without_csf(brain), guide.close, to_scan, free)
@@ -126,7 +127,7 @@ def _from_zero(data: np.ndarray) -> np.ndarray:
         raise InputError(
             "its histogram is flat, as in noise or after equalisation. Give the T1 scan as it was acquired."
         )
-    return np.where(measured, (data - dark) / (bright - dark), 0).clip(0, 2)
+    return np.where(measured, ((data - dark) / (bright - dark)).clip(1e-4, 2), 0)  # only the background is 0
 
 
 def _without_skull(

@@ -151,7 +151,11 @@ def from_image(image: Nifti1Image) -> Template:
     own = box_around(values(stand_in) > 0.1, np.linalg.inv(brain.affine) @ stand_in.affine, 10, 1)
     box = Grid(own.shape, brain.affine @ own.affine)
     at = points(box)
-    t1 = box.image(np.where(within(brain, at), sample(brain, at, outside=None), sample(stand_in, at)))
+    # It keeps its own intensities, to be corrected just as a scan's are.
+    given = sample(aligned.head, moved(np.linalg.inv(aligned.to_scan), at), order=0, outside=None)
+    corrected = sample(brain, at, order=0, outside=None)
+    given *= (corrected > 0) / np.median(given[np.abs(corrected - 1) < 0.05])
+    t1 = box.image(np.where(within(brain, at), given, sample(stand_in, at)))
     centres = points(icbm.grid)[icbm.atlas.labels > 0]
     in_mni = np.linalg.norm(moved(aligned.to_scan, centres) - centres, axis=1).mean() < 6
     grid = maps_grid(t1, "mni" if in_mni else "unknown")

@@ -103,9 +103,10 @@ def standardise(brain: Nifti1Image, landmarks: list[np.ndarray]) -> Nifti1Image:
         )
     # No T1 sequence gives a contrast beyond these limits, but a gamma curve does, and it shifts every edge.
     steps, gamma = np.linspace(0, 1, 6), np.log(np.clip(contrast, *CONTRASTS)) / np.log(contrast)
-    given = [0, *(max(csf, 1e-3) + steps * (grey - csf)), white, 3 * white]
-    wanted = [0, *(LEVELS[0] + steps**gamma * (LEVELS[1] - LEVELS[0])), 1, 3]
-    return Nifti1Image(np.interp(values(brain), given, wanted).astype(np.float32), brain.affine)
+    given = [csf - 0.3 * (grey - csf), *(csf + steps * (grey - csf)), white, 3 * white]
+    wanted = [0.01, *(LEVELS[0] + steps**gamma * (LEVELS[1] - LEVELS[0])), 1, 3]
+    standard = np.interp(values(brain), given, wanted).astype(np.float32) * (values(brain) > 0)
+    return Nifti1Image(standard, brain.affine)
 
 
 def without_csf(brain: Nifti1Image) -> Nifti1Image:

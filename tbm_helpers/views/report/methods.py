@@ -21,9 +21,8 @@ def describe_cohort(cohort: Cohort) -> str:
     if "target" in cohort.references and described.is_file():
         sentences.append(
             "Each T1 scan was bias-field corrected, skull-stripped where needed, and registered to the template "
-            f"({read_json(described)['name']}) with greedy {version('picsl-greedy')}, by an affine and then a "
-            "diffeomorphic transformation. The Jacobian is that of the non-linear part, so it is relative to the "
-            "brain's overall size."
+            f"({read_json(described)['name']}) by an affine and then a non-linear transformation without folds. The "
+            "Jacobian is that of the non-linear part, so it is relative to the brain's overall size."
         )
     elif not cohort.simulated:
         sentences.append("The maps had been registered beforehand, with other software.")
