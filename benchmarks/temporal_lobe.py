@@ -3,9 +3,9 @@
     python benchmarks/temporal_lobe.py HIPPOCAMPAL_MAPS VENTRICULAR_MAPS
 
 The procedure was fixed before it met the hippocampal maps. It takes the people whom both cohorts have, and runs
-notebook 10's recommended model on each, with every measure that the cohort offers, on the same 5 x 5 folds by person.
+notebook 10's recommended model on each, on the same 5 x 5 folds by person.
 The outcome is the AUC for the mildest group against the rest, and its paired difference, as means over the repeats.
-A second row gives the hippocampal cohort its Jacobians alone, which is all that the other one has.
+The hippocampal cohort is taken with its tissue-weighted maps, and then with Jacobians alone, as the other has them.
 """
 
 import sys
@@ -13,29 +13,30 @@ import sys
 import pandas as pd
 
 import tbm_helpers as tbm
-from tbm_helpers.learning.linear import modalities
 
 REPEATS = 5
 
 
-def views_of(cohort: tbm.Cohort, people: pd.Index, every_measure: bool) -> tuple[dict, object]:
-    voxels, registration = tbm.gather_voxels(cohort), modalities.registration_of(cohort)
+def views_of(cohort: tbm.Cohort, people: pd.Index, tissue: tbm.Cohort | None = None) -> tuple[dict, object]:
+    voxels = tbm.gather_voxels(cohort)
     measures = {"tbm": voxels.values}
-    if registration and every_measure:
-        measures |= modalities.modality_features(cohort, registration)
+    if tissue:
+        measures["tissue"] = tbm.gather_voxels(tissue).values
     rows = cohort.people.reset_index().set_index("participant_id").loc[people, "index"]
     views = tbm.make_views({name: x[rows] for name, x in measures.items()}, voxels.mask, voxels.grid.voxel_mm)
     return views, tbm.medial_temporal(voxels, cohort.atlas)
 
 
-def main(hippocampal: tbm.Cohort, ventricular: tbm.Cohort) -> None:
+def main(hippocampal_maps: str, ventricular_maps: str) -> None:
+    hippocampal, ventricular = tbm.load_cohort(hippocampal_maps), tbm.load_cohort(ventricular_maps)
+    tissue = tbm.load_cohort(hippocampal_maps, reading=tbm.Reading(measure="tissue"))
     table = hippocampal.people[hippocampal.people.participant_id.isin(ventricular.people.participant_id)]
     table = table.reset_index(drop=True)
     people, metric = pd.Index(table.participant_id), f"auc_{hippocampal.groups[0]}"
     inputs = {
-        "hippocampal, every measure": views_of(hippocampal, people, True),
-        "hippocampal, Jacobians alone": views_of(hippocampal, people, False),
-        "ventricular": views_of(ventricular, people, True),
+        "hippocampal, with tissue maps": views_of(hippocampal, people, tissue),
+        "hippocampal, Jacobians alone": views_of(hippocampal, people),
+        "ventricular": views_of(ventricular, people),
     }
     rows = []
     for seed in range(REPEATS):
@@ -55,4 +56,4 @@ def main(hippocampal: tbm.Cohort, ventricular: tbm.Cohort) -> None:
 if __name__ == "__main__":
     if len(sys.argv) != 3:
         sys.exit(__doc__)
-    main(*map(tbm.load_cohort, sys.argv[1:]))
+    main(*sys.argv[1:])
