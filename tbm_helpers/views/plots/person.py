@@ -45,7 +45,8 @@ def plot_person(record: dict[Any, Any], row: dict[str, Any], model: RecommendedM
     about, norms = model.about, row["norms"]
     title = f"FOR RESEARCH ONLY, NOT FOR DIAGNOSIS\n{Path(record['scan']).name}"
     figure = new_figure(f"controls: {about['origin']}", 8.3, 9, title)
-    above, below, words = (figure.add_subfigure(part) for part in figure.add_gridspec(3, height_ratios=(3, 4, 1.5)))
+    parts = figure.add_gridspec(3, height_ratios=(3, 4, 1.5))
+    above, below, words = (figure.add_subfigure(parts[n]) for n in range(3))
     logs, panels = about["kind"] == "jacobian", above.subplots(1, 3)
     look = {"cmap": CHANGE_CMAP, "vmin": -MAP_LIMIT, "vmax": MAP_LIMIT} if logs else {"cmap": "gray", "vmin": 0}
     for axis, axes in enumerate(panels):
