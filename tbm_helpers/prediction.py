@@ -1,7 +1,7 @@
 """`tbm predict`: a finished run's models on new maps or T1 scans."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +10,14 @@ import pandas as pd
 from joblib import Parallel, delayed
 from nibabel.orientations import apply_orientation
 
-from tbm_helpers.data import checks
 from tbm_helpers.data.files.archives import READERS
 from tbm_helpers.data.files.headers import read_header
-from tbm_helpers.data.files.layouts import choose_volumes, find_layout, read_description
-from tbm_helpers.data.files.scales import SCALES, fits, guess, to_log
-from tbm_helpers.data.files.survey import Survey, describe
+from tbm_helpers.data.files.scales import to_log
+from tbm_helpers.data.files.survey import describe
 from tbm_helpers.data.files.volumes import read_stored, real_values
-from tbm_helpers.data.labels import names
 from tbm_helpers.data.loading import read_map
 from tbm_helpers.data.sources.conventions import study_id
-from tbm_helpers.errors import InputError
+from tbm_helpers.errors import InputError, printable
 from tbm_helpers.learning.evaluation.held_out import leanings
 from tbm_helpers.learning.evaluation.outside import label_scans
 from tbm_helpers.learning.linear.modalities import scan_features
@@ -29,15 +26,14 @@ from tbm_helpers.learning.linear.recommended import FILE, NOTICE, RecommendedMod
 from tbm_helpers.learning.training.classifier import Classifier
 from tbm_helpers.morphometry.registration.batch import make_maps
 from tbm_helpers.morphometry.registration.folder import MapFolder
-from tbm_helpers.morphometry.registration.template import RECIPE, Template
+from tbm_helpers.morphometry.registration.template import Template
 from tbm_helpers.progress import progress
 from tbm_helpers.reading import Reading
 from tbm_helpers.run.folder import RunFolder
 from tbm_helpers.run.networks import answer_of, load_networks, pictures_for
-from tbm_helpers.storage import read_json
+from tbm_helpers.run.new_scans import find_scans, obstacle_to, scale_of
 from tbm_helpers.views.plots.person import cut_planes, require_pages, write_pages
 
-LEAST_COVERAGE = 0.9  # of what the training maps fill
 RECOMMENDED = "recommended"
 
 
@@ -57,9 +53,11 @@ def predict_scans(
     head size. `model` may name one of the run's networks. `pages` is a new folder for a one-page PDF about each scan.
     """
     reading, folder = reading or Reading(), _model_folder(Path(run))
-    predictor, simulated = RecommendedModel.load(folder), _sources(list(scans))
+    predictor = RecommendedModel.load(folder)
+    reading = reading.model_copy(update={"measure": "tissue" if predictor.about["scale"] == "tissue" else "jacobian"})
+    shown, simulated = find_scans(scans, reading)
     networks = [] if model == RECOMMENDED else load_networks(folder.parents[1], model)
-    people = label_scans(list(simulated), labels, reading, predictor.about["classes"])
+    people = label_scans(list(shown.values()), labels, reading, predictor.about["classes"])
     if pages:
         require_pages(Path(pages), predictor)
 
@@ -74,24 +72,25 @@ def predict_scans(
             survey = describe(header, stored := read_stored(header))
         except InputError as error:
             return str(error)
-        scale = _scale(source, survey, reading, predictor.about["scale"])
-        if predictor.about["simulated"] and not (simulated[source] or survey.simulated):
+        scale = scale_of(source, survey, reading, predictor.about["scale"])
+        if predictor.about["simulated"] and not (source in simulated or survey.simulated):
             return (
                 f"{source}: not marked as simulated, but {run} learnt from simulated data, which says nothing about a "
                 "real brain. Train on real scans with `tbm run --data`."
             )
-        if obstacle := _obstacle(survey, scale, predictor, folder, reading):
+        if obstacle := obstacle_to(survey, scale, predictor, folder, reading):
             return f"{source}: {obstacle}"
         if scale == "t1":
             return None
         return measure(to_log(real_values(apply_orientation(stored, header.to_ras), header), scale, survey.background))
 
-    sources = progress(simulated, doing="Scoring", unit="scans")
-    rows = dict(zip(simulated, Parallel(READERS, require="sharedmem")(map(delayed(from_file), sources)), strict=True))
+    sources = progress(shown, doing="Scoring", unit="scans")
+    rows = dict(zip(shown, Parallel(READERS, require="sharedmem")(map(delayed(from_file), sources)), strict=True))
     if problems := [row for row in rows.values() if isinstance(row, str)]:
         raise InputError("\n".join(problems))
     if t1 := [source for source, row in rows.items() if row is None]:
         rows |= _from_t1(t1, predictor, measure, folder, reading, jobs)
+    rows = {shown[source]: row for source, row in rows.items()}
     table = _tabulate(rows, people, predictor, networks, model)
     if pages:
         write_pages(Path(pages), table, rows, predictor)
@@ -135,65 +134,6 @@ def _model_folder(run: Path) -> Path:
     raise InputError(f"{run}: it has no recommended model yet. Repeat the `tbm run` that made it, with `--only 10`.")
 
 
-def _sources(paths: Sequence[str | Path]) -> dict[str, bool]:
-    """Each volume, and whether its cohort's folder says that it is simulated."""
-    found: dict[str, bool] = {}
-    for path in (Path(path).expanduser() for path in paths):
-        if path.is_dir() or path.suffix.lower() == ".zip":
-            layout = find_layout(path)
-            if not (volumes := choose_volumes(layout.volumes)[0]):
-                raise InputError(f"{path}: no volumes in it. Give NIfTI, Analyze or MGZ files.")
-            found |= dict.fromkeys(volumes.values(), layout.description.simulated)
-        elif names.role(path.name) in ("tissue", "companion", "rate"):
-            raise InputError(f"{path}: named as a mask, a warp or another kind of image. Give the map or the T1 scan.")
-        else:
-            described = path.with_name("cohort.json")
-            found[str(path)] = described.is_file() and read_description(str(described)).simulated
-    return found
-
-
-def _scale(source: str, survey: Survey, reading: Reading, trained_on: str) -> str:
-    if reading.scale != "auto":
-        return reading.scale
-    return guess(source, survey) or (trained_on if trained_on != "plain" or names.role(source) == "jacobian" else "")
-
-
-def _obstacle(survey: Survey, scale: str, predictor: RecommendedModel, folder: Path, reading: Reading) -> str | None:
-    trained_on = predictor.about["scale"]
-    other_template = survey.template != predictor.about.get("template")
-    registers = (described := folder / "template" / "template.json").exists()
-    if registers and (scale == "t1" or other_template) and read_json(described)["recipe"] != RECIPE:
-        return "this run's maps come from a version that registers differently. Train again on the run's T1 scans."
-    if scale == "t1":
-        if registers:
-            return None
-        return (
-            "a T1 scan, but this run learnt from maps that were made elsewhere, and ours would not match them. "
-            "Make its map as those were made, or train on T1 scans."
-        )
-    if not checks.same_grid(grid := checks.surveyed_grid(survey), predictor.grid):
-        return (
-            f"on another grid ({checks.describe_grid(grid)}) or in another place than the run's maps "
-            f"({checks.describe_grid(predictor.grid)}). Make it on the run's template."
-        )
-    if other_template:
-        own = f"Give its T1 scan, or its map from `tbm jacobian --template {described.with_name('template.nii.gz')}`."
-        return "not marked with the same template as the run's maps. " + (own if registers else "Make it as they were.")
-    if not scale or not survey.coverage or not fits(survey, scale):
-        return f"its values don't look like the run's {SCALES[trained_on]}. Check the file, or give its `-p scale`."
-    if survey.coverage < LEAST_COVERAGE * predictor.about["coverage"]:
-        share = survey.coverage / predictor.about["coverage"]
-        return f"it fills only {share:.0%} of the space that the run's maps do. Give a map of the whole of it."
-    if (scale == "grey_matter") != (trained_on == "grey_matter"):
-        return f"it holds {SCALES[scale]}, while the run learnt from {SCALES[trained_on]}. Use a run on such maps."
-    if scale != trained_on and reading.scale == "auto":
-        return (
-            f"on another scale: it seems to hold {SCALES[scale]}, and the run's maps hold {SCALES[trained_on]}. "
-            f"If it was otherwise made as they were, `-p scale {scale}` converts it."
-        )
-    return None
-
-
 def _from_t1(
     sources: list[str],
     predictor: RecommendedModel,
@@ -203,7 +143,7 @@ def _from_t1(
     jobs: int | None,
 ) -> dict[str, dict[str, Any]]:
     scans = pd.DataFrame({"scan": [f"scan{n}" for n in range(1, len(sources) + 1)], "path": sources})
-    rows = {}
+    rows, as_trained = {}, Reading(scale=predictor.about["scale"])
     with tempfile.TemporaryDirectory() as scratch:
         maps = MapFolder(Path(scratch))
         try:
@@ -218,7 +158,7 @@ def _from_t1(
             raise InputError("\n".join(f"{source}: {reason}" for source, reason in reasons)) from error
         for source, row in zip(sources, qc.itertuples(), strict=True):
             if row.passed:
-                volume = np.asarray(read_map(maps.image(row.scan), Reading(scale="plain")).dataobj)
+                volume = np.asarray(read_map(maps.image(row.scan, reading.measure), as_trained).dataobj)
                 more = scan_features(maps, row.scan, predictor.arrays["brain"], predictor.summariser)
             rows[source] = measure(volume, more) if row.passed else {"failed": row.reason}
     return rows
@@ -241,6 +181,6 @@ def summary(table: pd.DataFrame) -> str:
             words.append("this person was in the training data, so these are no test")
         if row.get("unlike_training"):
             words.append(f"unlike the training data in its {row['unlike_training']}, so don't trust these")
-        name = "".join(c if c.isprintable() else "?" for c in Path(row["scan"]).name)
+        name = Path(row["scan"]).name
         lines.append(f"{name}: {'not scored: ' + row['failed'] if row['failed'] else ', '.join(words)}")
-    return "\n".join([*lines, *table.notice[table.failed == ""].unique()])
+    return printable([*lines, *table.notice[table.failed == ""].unique()])
