@@ -1,68 +1,130 @@
-"""`tbm predict`: a finished run's recommended model on new maps or T1 scans."""
+"""`tbm predict`: a finished run's models on new maps or T1 scans."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
+from nibabel.orientations import apply_orientation
 
 from tbm_helpers.data import checks
 from tbm_helpers.data.files.archives import READERS
-from tbm_helpers.data.files.layouts import ARCHIVE, choose_volumes, find_layout, read_description, tissue_map
-from tbm_helpers.data.files.scales import AMOUNTS, SCALES, fits, guess
-from tbm_helpers.data.files.survey import Survey, survey_files
+from tbm_helpers.data.files.headers import read_header
+from tbm_helpers.data.files.layouts import choose_volumes, find_layout, read_description
+from tbm_helpers.data.files.scales import SCALES, fits, guess, to_log
+from tbm_helpers.data.files.survey import Survey, describe
+from tbm_helpers.data.files.volumes import read_stored, real_values
 from tbm_helpers.data.labels import names
 from tbm_helpers.data.loading import read_map
+from tbm_helpers.data.sources.conventions import study_id
 from tbm_helpers.errors import InputError
+from tbm_helpers.learning.evaluation.held_out import leanings
+from tbm_helpers.learning.evaluation.outside import label_scans
 from tbm_helpers.learning.linear.modalities import scan_features
+from tbm_helpers.learning.linear.norms import KEY_REGIONS, covariates_of, norms_for
 from tbm_helpers.learning.linear.recommended import FILE, NOTICE, RecommendedModel
+from tbm_helpers.learning.training.classifier import Classifier
 from tbm_helpers.morphometry.registration.batch import make_maps
 from tbm_helpers.morphometry.registration.folder import MapFolder
-from tbm_helpers.morphometry.registration.template import Template, require_current
+from tbm_helpers.morphometry.registration.template import RECIPE, Template
+from tbm_helpers.progress import progress
 from tbm_helpers.reading import Reading
 from tbm_helpers.run.folder import RunFolder
+from tbm_helpers.run.networks import answer_of, load_networks, pictures_for
+from tbm_helpers.storage import read_json
+from tbm_helpers.views.plots.person import cut_planes, require_pages, write_pages
 
 LEAST_COVERAGE = 0.9  # of what the training maps fill
-KEY_REGIONS = ("hippocampus", "lateral_ventricle")
+RECOMMENDED = "recommended"
 
 
 def predict_scans(
-    run: str | Path, scans: Sequence[str | Path], reading: Reading | None = None, jobs: int | None = None
+    run: str | Path,
+    scans: Iterable[str | Path],
+    reading: Reading | None = None,
+    jobs: int | None = None,
+    *,
+    labels: str | Path | None = None,
+    model: str = RECOMMENDED,
+    pages: str | Path | None = None,
 ) -> pd.DataFrame:
-    """A row per scan in these files, folders and archives. If the model can't take one of them, none is scored."""
+    """A row per scan in these files, folders and zips. If the model can't take one of them, none is scored.
+
+    `labels` adds each scan's person and diagnosis, for `score_outside`, and lets the z-scores allow for age, sex and
+    head size. `model` may name one of the run's networks. `pages` is a new folder for a one-page PDF about each scan.
+    """
     reading, folder = reading or Reading(), _model_folder(Path(run))
-    predictor = RecommendedModel.load(folder)
-    trained_on = predictor.about["scale"]
-    reading = reading.model_copy(update={"measure": "tissue" if trained_on == "tissue" else "jacobian"})
-    shown, simulated = _sources(scans, reading)
-    surveys, problems = survey_files(list(shown), reading.orientation, {})
-    scales = {source: _scale(source, survey, reading, trained_on) for source, survey in surveys.items()}
-    for source, survey in surveys.items():
-        if predictor.about["simulated"] and not (source in simulated or survey.simulated):
-            problems.append(
+    predictor, simulated = RecommendedModel.load(folder), _sources(list(scans))
+    networks = [] if model == RECOMMENDED else load_networks(folder.parents[1], model)
+    people = label_scans(list(simulated), labels, reading, predictor.about["classes"])
+    if pages:
+        require_pages(Path(pages), predictor)
+
+    def measure(volume: np.ndarray, more: Mapping[str, np.ndarray] | None = None) -> dict[str, Any]:
+        row = predictor.describe(volume, more) | {"pictures": pictures_for(networks, volume)}
+        return row | {"planes": pages and cut_planes(volume, predictor)}
+
+    def from_file(source: str) -> dict[str, Any] | str | None:
+        """A map's row, or what is wrong with the file, or None for a T1 scan. The file is read once."""
+        try:
+            header = read_header(source, reading.orientation)
+            survey = describe(header, stored := read_stored(header))
+        except InputError as error:
+            return str(error)
+        scale = _scale(source, survey, reading, predictor.about["scale"])
+        if predictor.about["simulated"] and not (simulated[source] or survey.simulated):
+            return (
                 f"{source}: not marked as simulated, but {run} learnt from simulated data, which says nothing about a "
                 "real brain. Train on real scans with `tbm run --data`."
             )
-        elif obstacle := _obstacle(survey, scales[source], predictor, folder, reading):
-            problems.append(f"{source}: {obstacle}")
-    if problems:
+        if obstacle := _obstacle(survey, scale, predictor, folder, reading):
+            return f"{source}: {obstacle}"
+        if scale == "t1":
+            return None
+        return measure(to_log(real_values(apply_orientation(stored, header.to_ras), header), scale, survey.background))
+
+    sources = progress(simulated, doing="Scoring", unit="scans")
+    rows = dict(zip(simulated, Parallel(READERS, require="sharedmem")(map(delayed(from_file), sources)), strict=True))
+    if problems := [row for row in rows.values() if isinstance(row, str)]:
         raise InputError("\n".join(problems))
+    if t1 := [source for source, row in rows.items() if row is None]:
+        rows |= _from_t1(t1, predictor, measure, folder, reading, jobs)
+    table = _tabulate(rows, people, predictor, networks, model)
+    if pages:
+        write_pages(Path(pages), table, rows, predictor)
+    return table
 
-    def from_map(source: str) -> dict[str, Any]:
-        stated = reading.model_copy(update={"scale": scales[source]})
-        return predictor.describe(np.asarray(read_map(source, stated).dataobj))
 
-    t1, maps = ([source for source in scales if (scales[source] == "t1") == wanted] for wanted in (True, False))
-    rows = dict(zip(maps, Parallel(READERS, require="sharedmem")(map(delayed(from_map), maps)), strict=True))
-    rows |= _from_t1(t1, predictor, folder, reading, jobs) if t1 else {}
-    table = pd.DataFrame({"scan": shown[source], "notice": NOTICE, "failed": ""} | rows[source] for source in scales)
-    first = [name for name in table if name.startswith(("scan", "p_", "in_training", "unlike_", "failed", "notice"))]
-    first.sort(key=lambda name: name in ("failed", "notice"))
-    first += [name for name in table if name.startswith(KEY_REGIONS)]
-    return table[[*first, *table.columns.drop(first)]].round(4)
+def _tabulate(
+    rows: dict[str, Any], people: pd.DataFrame, predictor: RecommendedModel, networks: list[Classifier], model: str
+) -> pd.DataFrame:
+    about, records = predictor.about, []
+    for (source, row), person, known in zip(
+        rows.items(), people.to_dict("records"), covariates_of(people), strict=True
+    ):
+        record = {"scan": source} | {name: person[name] for name in ("participant_id", "diagnosis") if name in person}
+        records.append(record)
+        if "failed" in row:
+            record |= {"failed": row["failed"], "notice": NOTICE}
+            continue
+        given = {name: value for name, value in row.items() if name.startswith("p_")} | about.get("shares", {})
+        notice = row["notice"]
+        if networks:
+            given = answer_of(networks, row["pictures"])
+            notice = " ".join([NOTICE, f"These are {model}'s answers, from {about['origin']}.", *about["notes"]])
+        record |= given | {"answer": about["classes"][leanings(pd.DataFrame([given])).argmax()]}
+        same_id = study_id(person.get("participant_id") or Path(source).name) in about.get("study_ids", ())
+        record |= {"in_training": row["in_training"] or same_id, "unlike_training": row["unlike_training"]}
+        row["norms"] = norms = norms_for(known, predictor.arrays)
+        record |= {"failed": "", "notice": notice, "z_adjusted_for": ", ".join(norms.adjusted_for)}
+        percent, z = 100 * (row["regions"] / norms.expected - 1), (row["regions"] - norms.expected) / norms.sd
+        for region in sorted(about["regions"], key=lambda name: name not in KEY_REGIONS):
+            record |= {f"{region}_percent": percent[region], f"{region}_z": z[region]}
+    fullest = max(records, key=len)  # a failed scan's row would put its few columns first
+    return pd.DataFrame(records, columns=list(fullest)).round(4)
 
 
 def _model_folder(run: Path) -> Path:
@@ -73,24 +135,21 @@ def _model_folder(run: Path) -> Path:
     raise InputError(f"{run}: it has no recommended model yet. Repeat the `tbm run` that made it, with `--only 10`.")
 
 
-def _sources(paths: Sequence[str | Path], reading: Reading) -> tuple[dict[str, str], set[str]]:
-    """Each volume with the name that the user knows it by, and those that their cohort's folder calls simulated."""
-    shown: dict[str, str] = {}
-    simulated: set[str] = set()
+def _sources(paths: Sequence[str | Path]) -> dict[str, bool]:
+    """Each volume, and whether its cohort's folder says that it is simulated."""
+    found: dict[str, bool] = {}
     for path in (Path(path).expanduser() for path in paths):
-        if path.is_dir() or ARCHIVE.search(path.name):
-            layout = find_layout(path, None, reading)
+        if path.is_dir() or path.suffix.lower() == ".zip":
+            layout = find_layout(path)
             if not (volumes := choose_volumes(layout.volumes)[0]):
-                raise InputError(f"{path}: no volumes in it. Give NIfTI, Analyze, MGZ or DICOM files.")
-            shown |= {source: str(layout.root / name) for name, source in volumes.items()}
-            simulated |= {*volumes.values()} if layout.description.simulated else set()
-        elif (role := names.role(path.name)) in ("tissue", "contrast", "companion", "rate"):
+                raise InputError(f"{path}: no volumes in it. Give NIfTI, Analyze or MGZ files.")
+            found |= dict.fromkeys(volumes.values(), layout.description.simulated)
+        elif names.role(path.name) in ("tissue", "companion", "rate"):
             raise InputError(f"{path}: named as a mask, a warp or another kind of image. Give the map or the T1 scan.")
         else:
-            source = tissue_map(str(path)) if (reading.measure, role) == ("tissue", "jacobian") else str(path)
-            shown[source], described = str(path), path.with_name("cohort.json")
-            simulated |= {source} if described.is_file() and read_description(str(described)).simulated else set()
-    return shown, simulated
+            described = path.with_name("cohort.json")
+            found[str(path)] = described.is_file() and read_description(str(described)).simulated
+    return found
 
 
 def _scale(source: str, survey: Survey, reading: Reading, trained_on: str) -> str:
@@ -103,8 +162,8 @@ def _obstacle(survey: Survey, scale: str, predictor: RecommendedModel, folder: P
     trained_on = predictor.about["scale"]
     other_template = survey.template != predictor.about.get("template")
     registers = (described := folder / "template" / "template.json").exists()
-    if registers and (scale == "t1" or other_template):
-        require_current(described.parent)
+    if registers and (scale == "t1" or other_template) and read_json(described)["recipe"] != RECIPE:
+        return "this run's maps come from a version that registers differently. Train again on the run's T1 scans."
     if scale == "t1":
         if registers:
             return None
@@ -125,7 +184,7 @@ def _obstacle(survey: Survey, scale: str, predictor: RecommendedModel, folder: P
     if survey.coverage < LEAST_COVERAGE * predictor.about["coverage"]:
         share = survey.coverage / predictor.about["coverage"]
         return f"it fills only {share:.0%} of the space that the run's maps do. Give a map of the whole of it."
-    if scale != trained_on and {scale, trained_on} & {*AMOUNTS}:
+    if (scale == "grey_matter") != (trained_on == "grey_matter"):
         return f"it holds {SCALES[scale]}, while the run learnt from {SCALES[trained_on]}. Use a run on such maps."
     if scale != trained_on and reading.scale == "auto":
         return (
@@ -136,10 +195,15 @@ def _obstacle(survey: Survey, scale: str, predictor: RecommendedModel, folder: P
 
 
 def _from_t1(
-    sources: list[str], predictor: RecommendedModel, folder: Path, reading: Reading, jobs: int | None
+    sources: list[str],
+    predictor: RecommendedModel,
+    measure: Callable[..., dict[str, Any]],
+    folder: Path,
+    reading: Reading,
+    jobs: int | None,
 ) -> dict[str, dict[str, Any]]:
     scans = pd.DataFrame({"scan": [f"scan{n}" for n in range(1, len(sources) + 1)], "path": sources})
-    rows, as_trained = {}, Reading(scale=predictor.about["scale"])
+    rows = {}
     with tempfile.TemporaryDirectory() as scratch:
         maps = MapFolder(Path(scratch))
         try:
@@ -154,9 +218,9 @@ def _from_t1(
             raise InputError("\n".join(f"{source}: {reason}" for source, reason in reasons)) from error
         for source, row in zip(sources, qc.itertuples(), strict=True):
             if row.passed:
-                volume = np.asarray(read_map(maps.image(row.scan, reading.measure), as_trained).dataobj)
+                volume = np.asarray(read_map(maps.image(row.scan), Reading(scale="plain")).dataobj)
                 more = scan_features(maps, row.scan, predictor.arrays["brain"], predictor.summariser)
-            rows[source] = predictor.describe(volume, more) if row.passed else {"failed": row.reason}
+            rows[source] = measure(volume, more) if row.passed else {"failed": row.reason}
     return rows
 
 
@@ -172,9 +236,10 @@ def summary(table: pd.DataFrame) -> str:
     lines = []
     for row in table.to_dict("records"):
         words = [f"{name[2:]} {value:.0%}" for name, value in row.items() if name.startswith("p_")]
-        if row["in_training"] is True:
+        words.append(f"closest to {row.get('answer')}")
+        if row.get("in_training") is True:
             words.append("this person was in the training data, so these are no test")
-        if row["unlike_training"]:
+        if row.get("unlike_training"):
             words.append(f"unlike the training data in its {row['unlike_training']}, so don't trust these")
         name = "".join(c if c.isprintable() else "?" for c in Path(row["scan"]).name)
         lines.append(f"{name}: {'not scored: ' + row['failed'] if row['failed'] else ', '.join(words)}")

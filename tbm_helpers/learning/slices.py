@@ -237,8 +237,10 @@ def slice_table(cohort: Cohort, recipe: Recipe) -> pd.DataFrame:
 def paper_rows(table: pd.DataFrame, view: View, seed: int) -> np.ndarray:
     """The rows of at most as many people per group as the paper used for this view, drawn at random."""
     groups = paper.COHORTS["model1" if view == "medial" else "model2"]
+    if not set(table.diagnosis) <= set(groups):
+        raise InputError("The paper gives sizes only for CN, MCI and AD. Set `-p paper_sizes false`.")
     people = table.drop_duplicates("participant_id").sample(frac=1, random_state=seed)
-    kept = people[people.groupby("diagnosis").cumcount() < people.diagnosis.map(lambda name: groups[name].subjects)]
+    kept = people[people.groupby("diagnosis").cumcount() < [groups[name].subjects for name in people.diagnosis]]
     return np.flatnonzero(table.participant_id.isin(kept.participant_id))
 
 

@@ -56,7 +56,8 @@ def open_maps(settings: Settings, run: RunFolder, given: Inspection | None) -> I
         elif not (folder / "participants.tsv").exists():
             simulate_maps(settings, folder)
     # Who is who has been settled, so these ids are taken whole.
-    reading = Reading(visits=settings.visits, twins=settings.twins, measure=settings.measure, person_pattern=".+")
+    kept = settings.model_dump(include={"visits", "groups", "twins", "measure"})
+    reading = Reading(**kept, person_pattern=".+")
     return _inspect(folder, None, reading, store)
 
 

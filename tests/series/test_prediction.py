@@ -25,7 +25,7 @@ def trained(out, **parameters):
     """A run with only its recommended model."""
     run = open_run(out=out, **parameters)
     voxels, folder = run.voxels(), modalities.registration_of(run.cohort)
-    measures = modalities.modality_features(run.cohort, folder) if folder else {"tbm": voxels.values}
+    measures = (modalities.modality_features(run.cohort, folder) if folder else {}) | {"tbm": voxels.values}
     views = make_views(measures, voxels.mask, voxels.grid.voxel_mm)
     RecommendedModel.fit(run.cohort, voxels, views, 0, "").save(run.path("models/recommended"), run.cohort)
     return out
@@ -128,12 +128,19 @@ def test_t1_scans_go_through_the_runs_own_template(run, tmp_path):
         simulate_scan(group, seed, 4).t1.to_filename(folder / f"p{seed}_T1w.nii")
     make_maps(scans_from_paths([tmp_path / "t1"]), tmp_path / "maps", mni_template(4))
     own = trained(tmp_path / "run", data=tmp_path / "maps")
+    on_tissue = trained(tmp_path / "on_tissue", data=tmp_path / "maps", measure="tissue")
     shutil.move(tmp_path / "maps", tmp_path / "moved")
     known, new = tmp_path / "t1/AD/p1_T1w.nii", tmp_path / "new/CN/p10_T1w.nii"
     table = predict_scans(own, [known, new, tmp_path / "moved/p1_T1w_jacobian.nii.gz"])
     assert table.in_training.tolist() == [True, False, True]
     assert table.hippocampus_z[0] == pytest.approx(table.hippocampus_z[2], abs=1e-3)
     assert "not cross-validated" in table.notice[2] and "not cross-validated" not in table.notice[0]
+    given = [known, *(tmp_path / f"moved/p{n}_T1w_{kind}.nii.gz" for n, kind in ((1, "jacobian"), (2, "tissue")))]
+    weighted = predict_scans(on_tissue, given)
+    assert weighted.in_training.all() and weighted.hippocampus_z[0] == pytest.approx(weighted.hippocampus_z[1])
+    assert weighted.hippocampus_z[0] != pytest.approx(table.hippocampus_z[0], abs=1e-3)
+    with pytest.raises(InputError, match="holds tissue-weighted"):
+        predict_scans(own, given[2:])
     other = replace(
         mni_template(4), t1=nib.Nifti1Image(mni_template(4).t1.get_fdata() ** 1.1, mni_template(4).t1.affine)
     )
@@ -145,6 +152,6 @@ def test_t1_scans_go_through_the_runs_own_template(run, tmp_path):
     with pytest.raises(InputError, match="made elsewhere"):
         predict_scans(run, [new])
     described = own / "models/recommended/template/template.json"
-    write_json(described, read_json(described) | {"recipe": 1})
+    write_json(described, read_json(described) | {"recipe": 2})
     with pytest.raises(InputError, match="registers differently"):
         predict_scans(own, [new])

@@ -16,7 +16,7 @@ STRONGEST_GHOST, LEAST_SHARPNESS, MOST_NOISE, MOST_UNEVEN, DEEPEST_GAP_MM = 0.04
 def find(registered: Registered, core: np.ndarray, white: np.ndarray) -> Iterator[str]:
     """`core` and `white` mark the inside of the brain and its white matter, on the maps' grid."""
     brain, grid = registered.aligned.brain, registered.template.grid
-    if grid.voxel_mm.max() >= 2:  # a template this coarse gives only a rough map, whatever the scan
+    if registered.template.is_rough:
         return
     at, remedy = points(grid) + registered.displacement, "Use another scan of this person."
     fine, medium, coarse = (blurred(brain, width) for width in (0.8, 1.6, 3.2))

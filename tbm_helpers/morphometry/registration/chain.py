@@ -136,7 +136,7 @@ def _passes(template: Template) -> tuple[_Pass, _Pass | None]:
 
     grid = box_around(template.mask, maps.affine, MARGIN_MM, max(WHOLE_MM, maps.voxel_mm.max()))
     whole = prepared(grid.image(sample(_for_whole_pass(brain), points(grid))), np.ones(1, np.float32), WHOLE_BRAIN)
-    if maps.voxel_mm.max() >= 2 or not (deep := template.atlas.mask(*DEEP_REGIONS)).any():
+    if template.is_rough or not (deep := template.atlas.mask(*DEEP_REGIONS)).any():
         return whole, None
     grid = box_around(deep, maps.affine, MARGIN_MM + 1, DEEP_MM)
     near = values(resample(maps.image(deep.astype(np.uint8)), grid, 0)) > 0

@@ -73,6 +73,6 @@ def _passed(path: Path, scan: str, row: dict[str, str]) -> bool:
 
 def _require_map(path: Path, scan: str, records: dict[str, dict[str, Any]]) -> None:
     if scan not in records:
-        raise InputError(f"{path}: no scan called {scan!r} was registered here. Restore its name, or delete its row.")
+        raise InputError(f"{path}: no scan called {scan!r} was registered here. Undo that edit.")
     if reason := records[scan]["qc"]["reason"]:
         raise InputError(f"{path}: {scan} can't be put back, since it has no map: {reason} Undo that edit.")

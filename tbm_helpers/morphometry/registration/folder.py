@@ -99,7 +99,8 @@ class MapFolder:
         """Copy in what `write_registration` wrote, under the scan's name."""
         for source in registration.glob("*.nii.gz"):
             _copy(source, self.image(scan, source.name.removesuffix(".nii.gz")))
-        _copy(registration / "overlay.png", self.overlay(scan))
+        for source in registration.glob("overlay.png"):
+            _copy(source, self.overlay(scan))
         return storage.read_json(registration / "result.json")
 
     def write_tables(

@@ -50,6 +50,11 @@ class Template:
         in_plane = ndimage.generate_binary_structure(2, 1)[..., None]
         return ndimage.binary_fill_holes(self.anatomy > 0.2, in_plane)
 
+    @property
+    def is_rough(self) -> bool:
+        """Whether its voxels are too coarse to show a hippocampus, or a scan's finer faults."""
+        return bool(self.grid.voxel_mm.max() > 2.5)
+
     @cached_property
     def is_slab(self) -> bool:
         return bool(self.grid.shape[2] < maps_grid(self.t1, "unknown").shape[2] - 8)

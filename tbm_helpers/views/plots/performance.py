@@ -9,12 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from tbm_helpers.learning.evaluation.held_out import class_numbers, predicted_classes, probabilities
+from tbm_helpers.learning.evaluation.held_out import class_numbers, leanings, predicted_classes, probabilities
 from tbm_helpers.learning.evaluation.metrics import at_level
 from tbm_helpers.learning.splits import Split
 from tbm_helpers.learning.training.trained import kept_epoch
 from tbm_helpers.views.scores import spelt
-from tbm_helpers.views.style import GROUP_COLOURS, OKABE_ITO, SPLIT_COLOURS, new_figure
+from tbm_helpers.views.style import OKABE_ITO, SPLIT_COLOURS, group_colours, new_figure
 
 
 def _panels(figure: Figure, predictions: pd.DataFrame) -> Iterator[tuple[Axes, pd.DataFrame]]:
@@ -54,7 +54,7 @@ def plot_confusion(predictions: pd.DataFrame, origin: str, level: str = "slice")
     groups = np.array(predicted_classes(predictions))
     for axes, tested in _panels(figure, predictions):
         rows = at_level(tested, level)
-        answers = groups[probabilities(rows).argmax(axis=1)]
+        answers = groups[leanings(rows).argmax(axis=1)]
         look = {"cmap": "Greys", "colorbar": False, "values_format": "d", "im_kw": {"vmin": 0}}
         ConfusionMatrixDisplay.from_predictions(rows.diagnosis, answers, labels=groups, ax=axes, **look)
         axes.set(xlabel="answer", ylabel="diagnosis")
@@ -68,7 +68,7 @@ def plot_roc(predictions: pd.DataFrame, origin: str, level: str = "slice") -> Fi
     for axes, tested in _panels(figure, predictions):
         rows = at_level(tested, level)
         for group in predicted_classes(rows):
-            look = {"name": group, "ax": axes, "curve_kwargs": {"color": GROUP_COLOURS[group]}}
+            look = {"name": group, "ax": axes, "curve_kwargs": {"color": group_colours(predicted_classes(rows))[group]}}
             RocCurveDisplay.from_predictions(rows.diagnosis == group, rows[f"p_{group}"], **look)
         axes.plot([0, 1], [0, 1], ":", color="0.5")
         axes.set(xlabel="1 − specificity", ylabel="sensitivity")

@@ -8,7 +8,7 @@ from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.morphometry.registration.folder import MapFolder
 from tbm_helpers.morphometry.registration.quality import LOWEST_SIMILARITY
 from tbm_helpers.morphometry.registration.review import worst_first
-from tbm_helpers.views.style import GROUP_COLOURS, new_figure
+from tbm_helpers.views.style import group_colours, new_figure
 
 
 def plot_quality(cohort: Cohort, folder: MapFolder) -> Figure:
@@ -21,7 +21,9 @@ def plot_quality(cohort: Cohort, folder: MapFolder) -> Figure:
     for axes, (column, label) in zip(figure.subplots(1, 2), labels.items(), strict=True):
         for place, group in enumerate(cohort.groups):
             own = scans[column][scans.diagnosis == group]
-            axes.scatter(place + np.linspace(-0.25, 0.25, len(own)), own, s=10, color=GROUP_COLOURS[group])
+            axes.scatter(
+                place + np.linspace(-0.25, 0.25, len(own)), own, s=10, color=group_colours(cohort.groups)[group]
+            )
             axes.hlines(own.mean(), place - 0.35, place + 0.35, color="black", label="mean" * (place == 0))
         axes.set_xticks(range(len(cohort.groups)), cohort.groups)
         axes.set_ylabel(label)
