@@ -1,5 +1,8 @@
 import os
+import re
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -8,11 +11,12 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
+from filelock import FileLock
 
 from tbm_helpers.data.files.volumes import read_volume
 from tbm_helpers.data.loading import inspect_cohort
 from tbm_helpers.errors import InputError
-from tbm_helpers.morphometry.registration import batch, building
+from tbm_helpers.morphometry.registration import batch, building, review
 from tbm_helpers.morphometry.registration.batch import make_maps
 from tbm_helpers.morphometry.registration.fields import values
 from tbm_helpers.morphometry.registration.folder import MapFolder
@@ -97,7 +101,7 @@ def test_a_stopped_run_leaves_no_label_table_and_resumes(root, monkeypatch):
 def test_another_template_never_reuses_a_map(root):
     qc, registered = run(root, "001", template=mni_template(4).planes(slice(10, 30)), add=True)
     assert registered == qc.index.tolist() == ["001"]
-    assert [path.name for path in (root / "maps").glob("*.nii.gz")] == ["001_jacobian.nii.gz"]
+    assert {path.name for path in (root / "maps").glob("*.nii.gz")} == {"001_jacobian.nii.gz", "001_tissue.nii.gz"}
 
 
 def test_maps_of_two_templates_on_one_grid_are_no_cohort(root):
@@ -116,20 +120,102 @@ def test_maps_of_two_templates_on_one_grid_are_no_cohort(root):
 
 @pytest.mark.parametrize("template", ["auto", "mni"])
 def test_no_scan_is_added_to_maps_that_were_registered_differently(root, template):
-    write_json(described := root / "maps/reference/template.json", read_json(described) | {"recipe": 1})
+    write_json(described := root / "maps/reference/template.json", read_json(described) | {"recipe": 2})
     for options in ({"add": True, "template": template}, {"out": "new", "template": described.with_suffix(".nii.gz")}):
         with pytest.raises(InputError, match="registers differently"):
             run(root, "001", **options)
     assert len(inspect_cohort(root / "maps").scans) == 2
-    assert run(root, add=True, template=template)[0].passed.sum() == 2 and read_json(described)["recipe"] > 1
+    assert run(root, add=True, template=template)[0].passed.sum() == 2 and read_json(described)["recipe"] > 2
 
 
 def test_scans_are_added_or_else_set_aside_and_nothing_is_lost(root):
-    (root / "maps/participants.tsv").write_text("my edits")
     assert set(run(root, "001", add=True)[0].index) == {"001", "002", "003"}
     assert run(root, "001")[0].index.tolist() == ["001"]
     assert (root / "maps/derived/earlier/1_002_jacobian.nii.gz").exists()
-    assert (root / "maps/derived/earlier/1_participants.tsv").read_text() == "my edits"
+
+
+def edit(path, change):
+    options = {"sep": "\t" if path.suffix == ".tsv" else ","}
+    change(pd.read_csv(path, dtype=str, **options).set_index("scan")).to_csv(path, **options)
+
+
+@pytest.mark.parametrize("add", [False, True])
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("participants.tsv", lambda table: table.drop("002")),
+        ("qc.csv", lambda table: table.assign(passed=table.passed.mask(table.index == "002", "FALSE"))),
+    ],
+)
+def test_an_excluded_scan_stays_out_until_it_is_put_back(root, name, change, add):
+    edit(root / "maps" / name, change)
+    for _ in range(2):
+        qc, registered = run(root, add=add)
+        assert not registered and "you excluded it" in qc.reason["002"]
+        assert set(MapFolder(root / "maps").table("volumes").scan) == {"001"}
+        assert not list((root / "maps").glob("002*"))
+    edit(root / "maps/qc.csv", lambda table: table.assign(passed=table.passed.mask(table.index == "002", "True")))
+    assert run(root, add=add)[1] == [] and inspect_cohort(root / "maps").scans.scan.tolist() == ["001", "002"]
+
+
+def test_a_corrected_or_emptied_label_holds_until_its_source_changes(root):
+    def diagnoses():
+        run(root)
+        return pd.read_csv(root / "maps/participants.tsv", sep="\t").diagnosis.fillna("").tolist()
+
+    edit(root / "maps/participants.tsv", lambda table: table.assign(diagnosis=["MCI", ""]))
+    assert diagnoses() == diagnoses() == ["MCI", ""]
+    source = root / "t1/participants.tsv"
+    source.write_text(source.read_text().replace("002\tAD", "002\tCN"))
+    assert diagnoses() == ["MCI", "CN"]
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("qc.csv", lambda table: table.assign(passed="True"), "003 can't be put back"),
+        ("qc.csv", lambda table: table.assign(passed="maybe"), "True or False"),
+        ("participants.tsv", lambda table: table.rename(index=int), "no scan called '1'"),
+        ("participants.tsv", lambda table: table.rename_axis("file"), "lost its column"),
+    ],
+)
+def test_an_edit_that_cannot_be_followed_stops_the_run_and_is_left_as_it_is(root, name, change, message):
+    edit(path := root / "maps" / name, change)
+    edited = path.read_bytes()
+    with pytest.raises(InputError, match=message):
+        run(root)
+    assert path.read_bytes() == edited
+
+
+def test_the_page_shows_failures_first_and_names_as_text(root):
+    folder = MapFolder(root / "maps")
+    qc = folder.table("qc").replace({"scan": {"004": "<b>4"}})
+    review.write_page(page := root / "qc.html", qc, {scan: folder.overlay(scan) for scan in qc.scan}, "ICBM152")
+    names = re.findall("<h2>(.*)</h2>", page.read_text())
+    assert names == ["003", "&lt;b&gt;4", *qc[qc.passed].sort_values("similarity").scan]
+    assert page.read_text().count("data:image/jpeg") == 2
+
+
+def test_workers_end_when_their_parent_is_killed(tmp_path):
+    script = f"""
+import os, time
+from pathlib import Path
+from filelock import FileLock
+from tbm_helpers.morphometry.registration.workers import each
+
+def work(name):
+    with FileLock(Path({str(tmp_path)!r}, name + ".lock")):
+        print(name, flush=True)
+        time.sleep(90)
+
+list(each(work, {{"a": ("a",), "b": ("b",)}}, jobs=2))
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True) as parent:
+        started = {parent.stdout.readline().strip() for _ in range(2)}
+        parent.kill()
+    assert started == {"a", "b"}
+    for name in started:
+        FileLock(tmp_path / f"{name}.lock").acquire(timeout=30)  # only a worker's end frees its lock
 
 
 def test_a_finished_folder_as_template_gives_the_same_map_whatever_the_axis_order(root):
@@ -164,7 +250,7 @@ def test_slabs_get_a_study_template_with_the_controls_shape(tmp_path):
     members = [values(read_volume(folder.image(scan)))[ventricles].mean() for scan in qc.index[qc.in_template]]
     assert np.mean(members) == pytest.approx(1, abs=0.1)
     covered = folder.table("volumes").groupby("region").covered.first()
-    assert "entorhinal" not in covered and covered.amygdala < 0.9 < covered.caudate
+    assert "cerebellum_gray_matter" not in covered and covered.amygdala < 0.9 < covered.thalamus
 
 
 def labelled(root):

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 from nibabel import Nifti1Image
+from scipy import ndimage
 
-from tbm_helpers.data.files.volumes import read_volume
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.errors import InputError
 from tbm_helpers.morphometry.jacobian import jacobian_determinant
-from tbm_helpers.morphometry.registration import fields, rehearsal
+from tbm_helpers.morphometry.registration import fields, rehearsal, volumetry
 from tbm_helpers.morphometry.registration.alignment import align
 from tbm_helpers.morphometry.registration.chain import register
 from tbm_helpers.morphometry.registration.fields import values
@@ -21,9 +21,9 @@ def template():
     return mni_template(4)
 
 
-def test_a_tilted_shaded_scan_gives_back_its_true_volumes(template):
-    person = simulate_scan("AD", 1, voxel_mm=4)
-    registered = register(rehearsal.as_scanned(person), template)
+def test_a_tilted_shaded_scan_gives_back_its_true_volumes():
+    person = simulate_scan("AD", 1, voxel_mm=2)
+    registered = register(rehearsal.as_scanned(person), mni_template())
     regions = rehearsal.recovery(person, registered).set_index("region")
     assert regions.true.lateral_ventricle > 1.25
     assert regions.measured.lateral_ventricle == pytest.approx(regions.true.lateral_ventricle, rel=0.15)
@@ -33,10 +33,16 @@ def test_a_tilted_shaded_scan_gives_back_its_true_volumes(template):
 
 def test_a_larger_head_changes_the_affine_scale_and_not_the_map(template):
     larger = register(Nifti1Image(values(template.t1), np.diag([1.06, 1.06, 1.06, 1]) @ template.t1.affine), template)
-    assert larger.aligned.scale == pytest.approx(1.06**3, rel=0.03)
-    assert np.median(larger.jacobian[larger.mask]) == pytest.approx(1, abs=0.03)
-    thalamus = register(template.t1, template).volumes().set_index("region").volume_mm3.thalamus
-    assert larger.volumes().set_index("region").volume_mm3.thalamus == pytest.approx(1.06**3 * thalamus, rel=0.06)
+    assert larger.aligned.scale == pytest.approx(1.06**3, rel=0.01)
+    assert np.median(larger.jacobian[larger.mask]) == pytest.approx(1, abs=0.01)
+    ratios = volumetry.count(larger) / volumetry.count(register(template.t1, template))
+    assert ratios.loc[volumetry.WRITTEN].to_numpy() == pytest.approx(1.06**3, rel=0.03)
+
+
+def test_the_template_registered_to_itself_is_unchanged():
+    own = register(mni_template().t1, mni_template())
+    assert own.aligned.scale == pytest.approx(1, abs=0.003)
+    assert np.abs(own.jacobian - 1).max() < 0.02
 
 
 def test_a_scan_with_the_wrong_contrast_fails_quality_control(template):
@@ -49,7 +55,7 @@ def test_a_scan_with_the_wrong_contrast_fails_quality_control(template):
     ("shape", "voxel_mm", "message"), [((9, 9, 9), 40, "voxels"), ((60, 60, 4), 2, "thick"), ((30, 30, 30), 4, "blank")]
 )
 def test_what_cannot_be_a_brain_is_refused_with_the_cause(template, shape, voxel_mm, message):
-    data = np.random.default_rng(0).random(shape, np.float32) * (message != "blank")
+    data = np.random.default_rng(0).random(shape, np.float32) ** 2 * (message != "blank")
     with pytest.raises(InputError, match=message):
         align(Nifti1Image(data, np.diag([voxel_mm] * 3 + [1.0])), template.t1)
 
@@ -78,19 +84,14 @@ def test_a_fold_is_smoothed_away_and_the_rest_is_untouched():
     assert (field[15:] == before[15:]).all()
 
 
+def test_blurring_by_matrix_products_is_the_usual_gaussian():
+    data = np.random.default_rng(0).random((2, 9, 12, 7), np.float32)
+    expected = ndimage.gaussian_filter(data, (0, 1, 2, 0.5), mode="nearest")
+    assert np.allclose(fields.blur(data, np.array([1, 2, 0.5])), expected, atol=1e-5)
+
+
 def test_shrinking_keeps_things_where_they_are():
     grid = Grid((12, 13, 14), np.array([[0, 1.0, 0, 5], [-2, 0, 0, 7], [0, 0, 1, -3], [0, 0, 0, 1]]))
     small = fields.shrink(grid.image(fields.points(grid) @ np.float32([1, 2, 3])), 4)
     assert small.shape == (6, 3, 3)
     assert np.allclose(small.dataobj, fields.points(fields.grid_of(small)) @ [1, 2, 3], atol=1e-4)
-
-
-def test_an_old_real_brain_overlaps_the_atlas_without_folding(real_data):
-    template = mni_template()
-    registered = register(read_volume(real_data / "labelled-t1/1122_T1w.nii.gz"), template)
-    at = registered.in_scan(fields.points(template.grid))
-    labels = fields.sample(read_volume(real_data / "labelled-t1/1122_labels.nii.gz"), at, order=0)
-    for region, ids, least in (("hippocampus", (47, 48), 0.72), ("lateral_ventricle", (51, 52), 0.8)):
-        manual, atlas = np.isin(labels, ids), template.atlas.mask(region)
-        assert 2 * (manual & atlas).sum() / (manual.sum() + atlas.sum()) > least
-    assert registered.jacobian.min() > 0

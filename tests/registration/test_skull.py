@@ -6,6 +6,7 @@ from nibabel import Nifti1Image
 from scipy import ndimage
 
 from tbm_helpers.data.files.volumes import read_volume
+from tbm_helpers.morphometry.registration import volumetry
 from tbm_helpers.morphometry.registration.alignment import align
 from tbm_helpers.morphometry.registration.chain import register
 from tbm_helpers.morphometry.registration.fields import grid_of, points, sample, values
@@ -24,7 +25,7 @@ def brain():
 
 
 def volumes(scan, template):
-    return register(scan, template).volumes().set_index("region").volume_mm3
+    return volumetry.volumes(register(scan, template)).set_index("region").volume_mm3
 
 
 @pytest.mark.parametrize("contrast", [1, 2])
@@ -32,6 +33,7 @@ def test_a_scalp_and_a_neck_are_taken_off_and_the_cortex_is_not(brain, contrast)
     t1, gap = brain
     head = t1**contrast + 1.5 * ((gap > 7) & (gap < 15))
     head[35:80, 40:90, :45] += 0.7 * (gap[35:80, 40:90, :45] >= 15)
+    head *= np.random.default_rng(0).normal(1, 0.02, head.shape)
     scan = Nifti1Image(head.astype(np.float32), AFFINE)
     aligned = align(scan, mni_template(2).t1)
     placed = Nifti1Image(values(aligned.brain), aligned.to_scan @ aligned.brain.affine)
@@ -52,7 +54,7 @@ def test_a_wide_ventricle_that_a_slab_cuts_open_stays_in_the_brain(brain):
 
 def test_the_fluid_that_a_loose_cut_leaves_adds_no_volume(brain):
     t1, gap = brain
-    in_fluid = np.maximum(t1, 0.35 * (gap < 5))
+    in_fluid = np.maximum(t1, np.random.default_rng(0).normal(0.3, 0.02, t1.shape) * (gap < 5))
     cuts = (in_fluid * ndimage.binary_fill_holes(t1 > 0.4), in_fluid)
     tight, loose = (volumes(Nifti1Image(cut.astype(np.float32), AFFINE), mni_template()) for cut in cuts)
     assert (loose / tight - 1).abs().max() < 0.03
@@ -61,7 +63,4 @@ def test_the_fluid_that_a_loose_cut_leaves_adds_no_volume(brain):
 @pytest.mark.skipif(not (COLIN27 / "ch2.nii.gz").exists(), reason="needs Debian's mricron-data")
 def test_a_real_head_gives_the_volumes_of_its_brain_alone():
     head, alone = (volumes(read_volume(COLIN27 / f"{name}.nii.gz"), mni_template()) for name in ("ch2", "ch2bet"))
-    gap = (head / alone - 1).abs()
-    assert gap[["hippocampus", "lateral_ventricle", "entorhinal", "optic_chiasm"]].max() < 0.05
-    # Rounding on another processor can tip one gyrus towards its neighbour.
-    assert (gap > 0.05).sum() <= 1
+    assert (head / alone - 1).abs().max() < 0.05

@@ -160,7 +160,11 @@ def _resume(folder: MapFolder, wanted: dict[str, Record], template: str, add: bo
 
 def _map_scan(path: str, orientation: str, reference: Path, store: Store, folder: MapFolder, record: Record) -> Record:
     def make(into: Path) -> None:
-        write_registration(into, register(read_volume(path, orientation), stored_template(reference)))
+        scan = read_volume(path, orientation)
+        try:
+            write_registration(into, register(scan, stored_template(reference)))
+        except InputError as error:
+            storage.write_json(into / "result.json", {"qc": {"reason": str(error)}})
 
     scan = record["person"]["scan"]
     result = folder.adopt(scan, store.keep("registrations", (record["key"], record["template"]), make))
