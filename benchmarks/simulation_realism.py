@@ -1,6 +1,10 @@
-"""Measure a simulated cohort as one would a real one. docs/simulation.md holds the results.
+"""Measure simulated maps as one would real ones. docs/simulation.md holds the results.
 
-python benchmarks/simulation_realism.py [--per-group 300] [--data REAL_MAPS --ventricles MASK]
+python benchmarks/simulation_realism.py [REAL_MAPS ...] [--fit] [--per-group 300]
+
+Each REAL_MAPS is a folder that `tbm jacobian` wrote with the MNI template, with one map for each person. It gets a row
+beside one of simulated controls in the same voxels. `--fit` prints the figures of simulation/anatomy.py, fitted to the
+first folder.
 """
 
 import argparse
@@ -10,57 +14,150 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import optimize, stats
 
-from tbm_helpers.data.cohort import Cohort
+from tbm_helpers.data.atlas import resample
 from tbm_helpers.data.files.volumes import read_volume
-from tbm_helpers.data.loading import load_cohort
+from tbm_helpers.morphometry.simulation import anatomy, population
 from tbm_helpers.morphometry.simulation.cohorts import simulate_cohort
-from tbm_helpers.morphometry.simulation.population import CHANGES, brain
 from tbm_helpers.reading import GROUPS
 
-SLAB_MM = (-4, 27)  # what the OASIS maps cover
-CONTROLS = 72
+VOXEL_MM, CONTROLS, TIMED_PEOPLE, PAIRS = 2, 60, 170, 150_000
+BRAIN = population.brain(VOXEL_MM)
+SHARES = anatomy.zone_shares(BRAIN.grid, np.asarray(BRAIN.template.dataobj), BRAIN.atlas, BRAIN.mask)
+REGIONS = {name: BRAIN.atlas.mask(*change.regions, side=change.side) for name, change in population.CHANGES.items()}
+DEEP = BRAIN.atlas.mask("thalamus", "caudate", "putamen", "pallidum", "hippocampus", "amygdala")
 
 
-def texture(cohort: Cohort) -> None:
-    """The spread of log J between controls, and its correlation between points at a distance from left to right."""
-    heights = cohort.grid.positions_mm(2)
-    slab = (heights >= SLAB_MM[0]) & (heights <= SLAB_MM[1])
-    rows = cohort.people.query("diagnosis == 'CN'").index[:CONTROLS]
-    maps, mask = np.array([np.asarray(cohort.read(row).dataobj)[..., slab] for row in rows]), cohort.mask[..., slab]
-    maps -= maps.mean(axis=0)
-    print("SD of log J, 5th, 50th and 95th percentile:", np.percentile(maps.std(0, ddof=1)[mask], [5, 50, 95]).round(2))
-    for distance in (2, 4, 8, 12, 16):
-        step = round(distance / cohort.grid.voxel_mm[0])
-        both = mask[step:] & mask[:-step]
-        r = np.corrcoef(maps[:, step:][:, both].ravel(), maps[:, :-step][:, both].ravel())[0, 1]
-        print(f"correlation at {distance} mm: {r:.2f}")
+def on_grid(path: Path) -> np.ndarray:
+    return np.asarray(resample(read_volume(path), BRAIN.grid).dataobj)
 
 
-def effects(cohort: Cohort, masks: dict[str, np.ndarray]) -> None:
-    maps = (np.asarray(cohort.read(row).dataobj) for row in cohort.scans.index)
-    volumes = pd.DataFrame([[np.exp(one[mask]).mean() for mask in masks.values()] for one in maps], columns=list(masks))
-    mean, sd = (volumes.groupby(cohort.scans.diagnosis).agg(how) for how in ("mean", "std"))
+def read_real(folder: Path) -> tuple[np.ndarray, np.ndarray]:
+    """The folder's maps in log J on the simulation's grid, and the voxels that lie wholly in both brains."""
+    inside = on_grid(folder / "reference/mask.nii.gz")
+    maps = [np.where(inside > 0, on_grid(path), 1) for path in sorted(folder.glob("*_jacobian.nii.gz"))]
+    return np.log(maps), (inside > 0.999) & BRAIN.mask
+
+
+def correlation(one: np.ndarray, other: np.ndarray) -> float:
+    return float(np.corrcoef(one.ravel(), other.ravel())[0, 1])
+
+
+def correlation_at(distance_mm: int, residuals: np.ndarray, mask: np.ndarray) -> float:
+    """Between points at this distance along an axis, averaged over the axes."""
+    step, found = distance_mm // VOXEL_MM, []
+    for axis in range(3):
+        values, inside = np.moveaxis(residuals, axis + 1, 1), np.moveaxis(mask, axis, 0)
+        both = inside[step:] & inside[:-step]
+        found.append(correlation(values[:, step:][:, both], values[:, :-step][:, both]))
+    return float(np.mean(found))
+
+
+def texture(maps: np.ndarray, mask: np.ndarray) -> dict[str, float]:
+    """How people differ from their mean map, and how that map compares with the simulation's."""
+    mean = maps.mean(axis=0)
+    residuals = (maps - mean) * (len(maps) / (len(maps) - 1)) ** 0.5
+    half = len(mask) // 2  # the plane of x = 0
+    left, right = slice(half - 1, 0, -1), slice(half + 1, None)
+    paired = mask[left] & mask[right]
+    hindbrain = SHARES[list(anatomy.ZONES).index("hindbrain")] > 0.5
+    return {
+        "people": len(maps),
+        "SD": residuals[:, mask].std(),
+        **{f"r at {mm} mm": correlation_at(mm, residuals, mask) for mm in (2, 6, 12, 24)},
+        "r left-right": correlation(residuals[:, left][:, paired], residuals[:, right][:, paired]),
+        "deep r at 6 mm": correlation_at(6, residuals, mask & DEEP),
+        "hindbrain SD": residuals[:, mask & hindbrain].std(),
+        "ventricles SD": residuals[:, mask & REGIONS["ventricles"]].std(),
+        "ventricles J": np.exp(maps[:, mask & REGIONS["ventricles"]]).mean(),
+        "r with simulated mean": correlation(mean[mask], BRAIN.anatomy.mean[mask]),
+        "skew": stats.skew(residuals[:, mask], axis=None),
+        "excess kurtosis": stats.kurtosis(residuals[:, mask], axis=None),
+    }
+
+
+def fit_anatomy(maps: np.ndarray, mask: np.ndarray) -> None:
+    """Least squares: the zones' means to the mean map, and the rest to the covariance of random pairs of voxels."""
+    means = np.linalg.lstsq(SHARES[:, mask].T, maps[:, mask].mean(axis=0), rcond=None)[0]
+    # The regional volumes vary by `population.CHANGES`, so their variation must not be counted here as well.
+    for one in maps:
+        BRAIN.with_volumes(one, np.zeros(len(REGIONS)))
+    residuals = maps - maps.mean(axis=0)
+    first, second = random_pairs(mask)
+    seen = (residuals[:, *first] * residuals[:, *second]).sum(axis=0) / (len(maps) - 1)
+    shares = SHARES[:, *first], SHARES[:, *second]
+    x_first, x_second = BRAIN.grid.positions_mm(0)[first[0]], BRAIN.grid.positions_mm(0)[second[0]]
+    in_plane = ((VOXEL_MM * (first - second))[1:] ** 2).sum(axis=0)
+
+    def misfit(figures: np.ndarray) -> np.ndarray:
+        widths, symmetries, *sds = figures.reshape(-1, len(anatomy.SCALES), 1).astype(np.float32)
+
+        def across(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+            return np.exp(-(((a - b) / widths) ** 2) / 4) + symmetries * np.exp(-(((a + b) / widths) ** 2) / 4)
+
+        sideways = across(x_first, x_second) / np.sqrt(across(x_first, x_first) * across(x_second, x_second))
+        variances = np.hstack(sds).astype(float) ** 2
+        spread = np.sqrt((variances @ shares[0]) * (variances @ shares[1]))
+        return (spread * sideways * np.exp(-in_plane / widths**2 / 4)).sum(axis=0) - seen
+
+    start = np.vstack([np.transpose(anatomy.SCALES), np.full((len(SHARES), len(anatomy.SCALES)), 0.15)])
+    upper = np.ones_like(start) * 2
+    upper[:2] = [[30], [1]]
+    found = optimize.least_squares(misfit, start.ravel(), bounds=(0, upper.ravel()), diff_step=1e-3, ftol=1e-6)
+    widths, symmetries, *sds = found.x.reshape(start.shape)
+    for width, symmetry in zip(widths, symmetries, strict=True):
+        print(f"Scale({width:.1f}, {symmetry:.2f})")
+    for name, mean, sd in zip(anatomy.ZONES, means, sds, strict=True):
+        print(f'"{name}": Zone({mean:.2f}, {tuple(sd.round(2).tolist())}),')
+
+
+def random_pairs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two arrays of voxel indices [3, pairs]. Partners lie near each other, or near each other's mirror image."""
+    rng = np.random.default_rng(0)
+    first = rng.choice(np.argwhere(mask), PAIRS).T
+    spread = rng.choice([0, 2, 4, 8, 16], PAIRS) / VOXEL_MM
+    second = first + np.rint(spread * rng.standard_normal(first.shape)).astype(int)
+    second[0, ::4] = len(mask) - second[0, ::4]
+    second = second.clip(0, np.array(mask.shape)[:, None] - 1)
+    kept = mask[*second]
+    return first[:, kept], second[:, kept]
+
+
+def effects(folder: Path) -> pd.DataFrame:
+    """Each region's difference from controls, measured on the written maps."""
+    people = pd.read_csv(folder / "participants.tsv", sep="\t")
+    maps = (np.asarray(read_volume(folder / f"{name}_jacobian.nii.gz").dataobj) for name in people.participant_id)
+    volumes = pd.DataFrame([{name: one[own].mean() for name, own in REGIONS.items()} for one in maps])
+    mean, sd = (volumes.groupby(people.diagnosis).agg(how) for how in ("mean", "std"))
     d = (mean - mean.loc["CN"]) / np.sqrt((sd**2 + sd.loc["CN"] ** 2) / 2)
-    table = {"percent": 100 * (mean / mean.loc["CN"] - 1), "d": d, "sd": sd / mean.loc["CN"]}
-    print(pd.concat(table).T.round(3).to_string())
+    return pd.concat({"percent": 100 * (mean / mean.loc["CN"] - 1), "d": d}).T.drop(columns="CN", level=1)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--per-group", type=int, default=300)
-    parser.add_argument("--data", type=Path)
-    parser.add_argument("--ventricles", type=Path)
+    parser.add_argument("real_maps", type=Path, nargs="*")
+    parser.add_argument("--fit", action="store_true")
+    parser.add_argument("--per-group", type=int, default=300, help="people on whom to measure the effects; 0 skips it")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        atlas, start = brain(2.0).atlas, time.process_time()
-        simulate_cohort(Path(folder), dict.fromkeys(GROUPS, args.per_group), jobs=1)
-        print(f"Simulated, {(time.process_time() - start) / (3 * args.per_group):.3f} CPU seconds a person")
-        simulated = load_cohort(Path(folder))
-        texture(simulated)
-        effects(simulated, {name: atlas.mask(*change.regions, side=change.side) for name, change in CHANGES.items()})
-    if args.data:
-        print("Real")
-        texture(real := load_cohort(args.data))
-        if args.ventricles:
-            effects(real, {"ventricles": read_volume(args.ventricles).get_fdata() > 0})
+    for folder in args.real_maps:
+        if len(list(folder.glob("*_jacobian.nii.gz"))) < 2 or not (folder / "reference/mask.nii.gz").exists():
+            parser.error(f"{folder} must be a folder that `tbm jacobian` wrote, with two maps or more.")
+    if args.fit:
+        if not args.real_maps:
+            parser.error("--fit needs a folder of real maps.")
+        fit_anatomy(*read_real(args.real_maps[0]))
+        parser.exit()
+    rng, rows = np.random.default_rng(0), {}
+    controls = np.array([BRAIN.log_jacobian(population.draw_person("CN", 1, rng), rng) for _ in range(CONTROLS)])
+    for folder in args.real_maps:
+        real, mask = read_real(folder)
+        rows[folder.name, "real"], rows[folder.name, "simulated"] = texture(real, mask), texture(controls, mask)
+    print(pd.DataFrame(rows or {"simulated": texture(controls, BRAIN.mask)}).T.round(2).to_string())
+    if args.per_group:
+        with tempfile.TemporaryDirectory() as scratch:
+            start = time.process_time()
+            simulate_cohort(Path(scratch, "timed"), TIMED_PEOPLE)
+            print(f"{TIMED_PEOPLE} maps took {time.process_time() - start:.1f} CPU seconds")
+            large = simulate_cohort(Path(scratch, "large"), dict.fromkeys(GROUPS, args.per_group))
+            print(effects(large).round(2).to_string())

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from isal import igzip
 from joblib import Parallel, delayed
 from nibabel import Nifti1Image
 from scipy import ndimage
@@ -16,7 +17,7 @@ from tbm_helpers.data.files.survey import SIMULATED
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.errors import InputError
 from tbm_helpers.morphometry.jacobian import jacobian_determinant
-from tbm_helpers.morphometry.simulation import population
+from tbm_helpers.morphometry.simulation import anatomy, population
 from tbm_helpers.morphometry.simulation.flow import moser_flow
 from tbm_helpers.progress import progress
 from tbm_helpers.reading import GROUPS
@@ -110,7 +111,7 @@ def _generator(seed: int, stream: int = 0) -> np.random.Generator:
 
 def _claim(out: Path, recipe: dict[str, Any]) -> None:
     """Mark `out` as this simulation's, unless it holds anything else."""
-    model = storage.digest(population.CHANGES, population.ANATOMY_SD, population.ANATOMY_SCALES, population.EDGE_MM)
+    model = storage.digest(population.CHANGES, anatomy.SCALES, anatomy.ZONES, anatomy.EDGE_MM)
     description = {"format": 1, "simulated": True, "scale": "plain", "space": "mni", "notes": []}
     description["simulation"] = recipe | {"model": model}
     try:
@@ -134,7 +135,10 @@ def _marked(grid: Grid, values: np.ndarray) -> Nifti1Image:
 
 def _write_map(brain: population.Brain, path: Path, person: population.Person, rng: np.random.Generator) -> None:
     jacobian = np.exp(brain.log_jacobian(person, rng) * brain.mask)
-    brain.grid.save(path, np.rint(jacobian / STORED_STEP).clip(1, 2**15 - 1).astype(np.int16), SIMULATED, STORED_STEP)
+    image = _marked(brain.grid, np.rint(jacobian / STORED_STEP).clip(1, 2**15 - 1).astype(np.int16))
+    image.header.set_slope_inter(STORED_STEP, 0)
+    with storage.atomic(path) as partial:  # nibabel's own gzip would take longer than drawing the map
+        partial.write_bytes(igzip.compress(image.to_bytes(), 1, mtime=0))
 
 
 def _write_reference(folder: Path, brain: population.Brain, effect: float) -> None:

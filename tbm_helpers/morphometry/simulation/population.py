@@ -2,26 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
 from nibabel import Nifti1Image
 from nibabel.affines import from_matvec
-from scipy import fft, ndimage
+from scipy import ndimage
 
 from tbm_helpers import paper
 from tbm_helpers.data.atlas import Atlas, cerebra, icbm152, resample
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.errors import InputError
+from tbm_helpers.morphometry.simulation.anatomy import Anatomy, blurred, zone_shares
 from tbm_helpers.reading import GROUPS
 
 DEMOGRAPHICS = paper.COHORTS["model2"]
 CORNER_MM, EXTENT_MM = (-80, -112, -78), (160, 192, 168)
-# Personal anatomy: the SD of log J, and the (Gaussian width in mm, share of the variance) of its two scales.
-ANATOMY_SD = 0.28
-ANATOMY_SCALES = ((3.9, 0.83), (11.0, 0.17))
-EDGE_MM = 2.5  # a registration blurs a region's change over its border
 
 
 class Change(NamedTuple):
@@ -60,7 +57,7 @@ CHANGES = {
 class Person(NamedTuple):
     age: float
     sex: str
-    volumes: np.ndarray  # the mean Jacobian of each of CHANGES
+    volumes: np.ndarray  # of each of CHANGES, in units of the controls' mean
 
 
 def _in_group(figures: Sequence[float], diagnosis: str, effect: float) -> float:
@@ -97,44 +94,43 @@ class Brain:
     template: Nifti1Image
     atlas: Atlas
     mask: np.ndarray
-    spectrum: np.ndarray  # the filter that turns white noise into personal anatomy
+    anatomy: Anatomy
     reach: np.ndarray  # the flat indices of the voxels that any change touches
     patterns: np.ndarray  # [changes, reach]: how each change spreads
-    members: tuple[np.ndarray, ...]  # each change's own voxels, as positions in `reach`
+    members: tuple[np.ndarray, ...]  # the flat indices of each change's own voxels
 
     def log_jacobian(self, person: Person, rng: np.random.Generator) -> np.ndarray:
         """Random anatomy with the person's regional volumes. Diagnosis reaches the map only through those volumes."""
-        white = rng.standard_normal(self.grid.shape, dtype=np.float32)
-        anatomy = fft.irfftn(fft.rfftn(white) * self.spectrum, self.grid.shape)
-        return self._with_volumes(anatomy - ANATOMY_SD**2 / 2, np.log(person.volumes))
+        return self.with_volumes(self.anatomy.draw(rng), np.log(person.volumes))
 
     def true_effect(self, diagnosis: str, effect: float) -> np.ndarray:
         """The log-Jacobian of a group's median person less that of the median control."""
         patient, control = (
-            self._with_volumes(np.zeros(self.grid.shape, np.float32), _log_volumes(group, effect)[0])
-            for group in (diagnosis, "CN")
+            self.with_volumes(self.anatomy.mean.copy(), _log_volumes(group, effect)[0]) for group in (diagnosis, "CN")
         )
         return (patient - control) * self.mask
 
-    def _with_volumes(self, field: np.ndarray, log_volumes: np.ndarray) -> np.ndarray:
-        """Add as much of each pattern as gives each region its volume, by Newton's method."""
-        values = field.take(self.reach)
+    @cached_property
+    def usual_volumes(self) -> np.ndarray:
+        """Each region's mean Jacobian in controls, whose ventricles are far larger than the young template's."""
+        expected = np.exp(self.anatomy.mean + (self.anatomy.sd**2).sum(axis=0) / 2)
+        return np.array([expected.take(own).mean() for own in self.members])
+
+    def with_volumes(self, field: np.ndarray, log_volumes: np.ndarray) -> np.ndarray:
+        """Add to `field` as much of each pattern as gives each region its volume, by Newton's method."""
+        wanted, amounts = log_volumes + np.log(self.usual_volumes), np.zeros(len(CHANGES), np.float32)
+        before = [field.take(own) for own in self.members]
         for _ in range(4):
-            sizes = [np.exp(values[own]) for own in self.members]
-            slopes = [self.patterns[:, own] @ size / size.sum() for own, size in zip(self.members, sizes, strict=True)]
-            step = np.linalg.solve(slopes, log_volumes - np.log([size.mean() for size in sizes]))
-            values += step.astype(np.float32) @ self.patterns
-        field.put(self.reach, values)
+            sizes = [np.exp(values + amounts @ patterns) for values, patterns in zip(before, self._within, strict=True)]
+            slopes = [patterns @ size / size.sum() for patterns, size in zip(self._within, sizes, strict=True)]
+            amounts += np.linalg.solve(slopes, wanted - np.log([size.mean() for size in sizes]))
+        field.put(self.reach, field.take(self.reach) + amounts @ self.patterns)
         return field
 
-
-def _anatomy_spectrum(grid: Grid) -> np.ndarray:
-    waves = [2 * np.pi * fft.fftfreq(size, mm) for size, mm in zip(grid.shape, grid.voxel_mm, strict=True)]
-    squared = sum(wave**2 for wave in np.ix_(*waves))
-    bells = [(np.exp(-squared * width**2), share) for width, share in ANATOMY_SCALES]
-    amplitude = ANATOMY_SD * np.sqrt(sum(share * bell / bell.mean() for bell, share in bells))
-    # The floor keeps the tail out of float32's denormal range, where arithmetic is many times slower.
-    return np.maximum(amplitude[..., : grid.shape[2] // 2 + 1], 1e-9).astype(np.float32)
+    @cached_property
+    def _within(self) -> list[np.ndarray]:
+        """All of `patterns`, in each region's own voxels."""
+        return [self.patterns[:, self.reach.searchsorted(own)] for own in self.members]
 
 
 def check_voxel_size(voxel_mm: float) -> None:
@@ -148,10 +144,12 @@ def brain(voxel_mm: float) -> Brain:
     x, y, z = (round(extent / voxel_mm) for extent in EXTENT_MM)
     grid = Grid((x, y, z), from_matvec(np.eye(3) * voxel_mm, CORNER_MM), "mni")
     template, atlas = resample(icbm152(), grid), cerebra().on(grid)
-    mask = ndimage.binary_fill_holes((np.asarray(template.dataobj) > 0.1) | (atlas.labels > 0))
+    in_plane = ndimage.generate_binary_structure(2, 1)[..., None]
+    mask = ndimage.binary_fill_holes((np.asarray(template.dataobj) > 0.1) | (atlas.labels > 0), in_plane)
     regions = np.array([atlas.mask(*change.regions, side=change.side) for change in CHANGES.values()])
-    patterns = ndimage.gaussian_filter(regions.astype(np.float32), EDGE_MM / voxel_mm, truncate=3, axes=(1, 2, 3))
+    patterns = np.array([blurred(region, grid) for region in regions])
     reach = np.flatnonzero(patterns.any(axis=0))
-    members = tuple(np.flatnonzero(region.take(reach)) for region in regions)
+    members = tuple(np.flatnonzero(region) for region in regions)
     spread = patterns.reshape(len(CHANGES), -1)[:, reach]
-    return Brain(grid, template, atlas, mask, _anatomy_spectrum(grid), reach, spread, members)
+    anatomy = Anatomy.of(grid, zone_shares(grid, np.asarray(template.dataobj), atlas, mask))
+    return Brain(grid, template, atlas, mask, anatomy, reach, spread, members)
