@@ -56,7 +56,7 @@ def predict_scans(
     predictor = RecommendedModel.load(folder)
     reading = reading.model_copy(update={"measure": "tissue" if predictor.about["scale"] == "tissue" else "jacobian"})
     shown, simulated = find_scans(scans, reading)
-    networks = [] if model == RECOMMENDED else load_networks(folder.parents[1], model)
+    networks = [] if model == RECOMMENDED else load_networks(Path(run), model)
     people = label_scans(list(shown.values()), labels, reading, predictor.about["classes"])
     if pages:
         require_pages(Path(pages), predictor)

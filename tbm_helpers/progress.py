@@ -8,6 +8,7 @@ from typing import Any
 from tqdm import tqdm
 
 LAYOUT = "{desc}: {n_fmt}/{total_fmt} {unit} |{bar:20}| {remaining} left{postfix}"
+CLEAR = "\r\x1b[K"
 LOG_SECONDS = 15  # between two lines of a log, which can't be redrawn
 
 
@@ -15,6 +16,11 @@ def progress(items: Iterable[Any] | None = None, *, doing: str, unit: str, **opt
     """A tqdm line that appears once a step has taken two seconds. `options`, such as `total`, go to tqdm."""
     look = {"bar_format": LAYOUT, "delay": 2, "mininterval": 0.5, "smoothing": 0, "ascii": False}
     return tqdm(items, desc=doing, unit=unit, file=Relay(), **look | options)
+
+
+def announce(line: str) -> None:
+    """Print a line, over any progress line that another notebook has left in the terminal."""
+    print(CLEAR * sys.stdout.isatty() + line + "\n", end="", flush=True)
 
 
 class Relay:
@@ -28,7 +34,7 @@ class Relay:
 
     def write(self, text: str) -> None:
         if self._redraws:
-            self._stream.write(text)
+            self._stream.write(text.replace("\r", CLEAR) if self._stream.isatty() else text)
             return
         *lines, self._line = (line.rpartition("\r")[2] for line in (self._line + text).split("\n"))
         if self._line and time.monotonic() > self._due:

@@ -17,6 +17,8 @@ PATHS = {
     "weights": ("hub", "none"),
     **dict.fromkeys(["labels", "anatomy", "out", "store"], ()),
 }
+# A position that is asked for must be met, while its default gives way to the view and the maps.
+POSITIONS = ("first_mm", "spacing_mm")
 # The smallest input that leaves AlexNet one pixel after its last pooling.
 SMALLEST_INPUT = 67
 
@@ -92,7 +94,7 @@ class Source(Reading):
     data: str | None = Field(None, description="Maps or T1 scans; `oasis` downloads some, and none simulates a cohort")
     labels: str | None = Field(None, description="The table of diagnoses")
     template: str = Field("auto", description="For T1 scans: `auto`, `mni`, `study` or a file")
-    subjects: int = Field(90, ge=15, le=10_000, description="People to simulate")
+    subjects: int = Field(170, ge=15, le=10_000, description="People to simulate")
     voxel_mm: float = Field(2.0, ge=1, le=6, description="Voxel size of the simulated maps")
 
 
@@ -101,6 +103,7 @@ class Settings(Machine, Training, Splitting, Slicing, Source):
 
     profile: Literal["smoke", "demo", "full", "paper"] = Field("demo", description="A set of defaults")
     view: Literal["axial", "medial", "coronal"] = Field("axial", description="The slices of models 2 and 3")
+    width: float = Field(1, ge=0.05, le=4, description="Filters and units of models 1 to 3, as a share of AlexNet's")
     optimizer: Literal["adam", "sgd"] = Field("adam", description="Adam, or SGD with momentum 0.9")
     learning_rate: float = Field(1e-4, gt=0, le=1, description="The learning rate at its peak")
     xla: bool = Field(False, description="Compile the training step with XLA")
@@ -119,10 +122,6 @@ class Settings(Machine, Training, Splitting, Slicing, Source):
         if "labels" in chosen and "data" not in chosen:
             raise InputError(
                 f"{chosen['labels']}: labels were given without data. Add --data, the scans they describe."
-            )
-        if chosen.get("groups") and "data" not in chosen:
-            raise InputError(
-                "`-p groups` names the groups of your own data; simulated ones are CN, MCI and AD. Add --data."
             )
         profile = chosen.setdefault("profile", "full" if "data" in chosen else "demo")
         defaults = PROFILES.get(str(profile), {}) | {"training_seed": chosen.get("seed")}
@@ -158,13 +157,22 @@ class Settings(Machine, Training, Splitting, Slicing, Source):
 
     def identity(self) -> dict[str, Any]:
         """The settings that make a run what it is. Pretrained weights only add models to one."""
-        return self.model_dump(mode="json", exclude={*Machine.model_fields, "weights"})
+        unasked = dict.fromkeys(set(POSITIONS) - self.model_fields_set)
+        return self.model_dump(mode="json", exclude={*Machine.model_fields, "weights"}) | unasked
 
 
 PROFILES: dict[str, dict[str, Any]] = {
-    "smoke": {"subjects": 30, "voxel_mm": 4.0, "epochs": 1, "bootstraps": 200, "permutations": 40, "repeats": 1},
-    "demo": {},
-    "full": {"subjects": 170, "folds": 5, "epochs": 12, "permutations": 5000, "repeats": 5, "weights": "hub"},
+    "smoke": {
+        "subjects": 30,
+        "voxel_mm": 4.0,
+        "epochs": 1,
+        "bootstraps": 200,
+        "permutations": 40,
+        "repeats": 1,
+        "width": 0.25,
+    },
+    "demo": {"width": 0.25},
+    "full": {"folds": 5, "epochs": 12, "permutations": 5000, "repeats": 5, "weights": "hub"},
     "paper": {
         "subjects": sum(group.subjects for group in paper.COHORTS["model1"].values()),
         "paper_sizes": True,

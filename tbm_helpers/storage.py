@@ -64,9 +64,9 @@ def read_own_table(path: Path) -> pd.DataFrame:
 
 
 @cache
-def code_digest() -> str:
-    """Changes with any of this package's code, so that what older code made is not taken for current."""
-    paths = sorted(path for kind in ("*.py", "*.html") for path in Path(__file__).parent.rglob(kind))
+def code_digest(part: str = "") -> str:
+    """Changes with this package's code, or that in one folder of it, so that what older code made is not reused."""
+    paths = sorted(path for kind in ("*.py", "*.html") for path in Path(__file__).parent.joinpath(part).rglob(kind))
     return digest([path.read_text(encoding="utf-8") for path in paths])
 
 

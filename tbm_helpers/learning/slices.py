@@ -111,9 +111,15 @@ class SliceSet:
         )
 
     def take(self, rows: np.ndarray) -> "SliceSet":
-        """Some rows, by their numbers or by a mask."""
+        """Some rows, by their numbers or by a mask. The recipe loses any plane that none of them lies in."""
         rows = np.asarray(rows)
-        return replace(self, pixels=self.pixels[rows], table=self.table.iloc[rows].reset_index(drop=True))
+        table, recipe = self.table.iloc[rows].reset_index(drop=True), self.recipe
+        if "axis" in table:
+            planes = table.drop_duplicates(["axis", "index"])
+            left = set(zip(planes.axis.map(AXES.index), planes["index"], strict=True))
+            if len(cuts := tuple(cut for cut in recipe.cuts if cut in left)) < len(recipe.cuts):
+                recipe = replace(recipe, cuts=cuts, temporal=False, note=_listed(planes))
+        return SliceSet(self.pixels[rows], table, recipe)
 
     def save(self, folder: Path) -> None:
         np.save(folder / "pixels.npy", self.pixels)
@@ -124,6 +130,11 @@ class SliceSet:
     def load(cls, folder: Path) -> "SliceSet":
         recipe = Recipe.from_json(read_json(folder / "recipe.json"))
         return cls(np.load(folder / "pixels.npy"), pd.read_json(folder / "table.json", orient="table"), recipe)
+
+
+def _listed(planes: pd.DataFrame) -> str:
+    by_axis = planes.groupby("axis").position_mm.agg(lambda at: ", ".join(f"{mm:+.0f}" for mm in sorted(at)))
+    return " ".join(f"The {axis} slices at {positions} mm." for axis, positions in by_axis.items())
 
 
 def as_input(pixels: np.ndarray, channels: int) -> np.ndarray:
@@ -187,9 +198,11 @@ def _by_position(cohort: Cohort, slicing: Slicing, axis: int, filled: np.ndarray
     positions, half, letter = cohort.grid.positions_mm(axis), cohort.grid.voxel_mm[axis] / 2, "xyz"[axis]
     start, end = positions[filled[0]] - half, positions[filled[-1]] + half
     asked = slicing.model_fields_set & set(CORONAL_STACK)
-    if AXES[axis] == "coronal":
-        slicing = slicing.model_copy(update=CORONAL_STACK | slicing.model_dump(include=asked))
+    usual = Slicing(**CORONAL_STACK) if AXES[axis] == "coronal" else Slicing()
+    slicing = slicing.model_copy(update=usual.model_dump(include=set(CORONAL_STACK) - asked))
     wanted = slicing.first_mm + slicing.spacing_mm * np.arange(slicing.axial_slices)
+    if asked == {"spacing_mm"}:  # the stack keeps its centre
+        wanted += (usual.spacing_mm - slicing.spacing_mm) * (slicing.axial_slices - 1) / 2
     if cohort.grid.space == "adni":  # its header is not known to be in MNI's millimetres
         wanted = start + (end - start) * np.linspace(*CORONAL_SHARES, len(wanted))
     elif asked == {"spacing_mm"} and (wanted[0] < start or end < wanted[-1]):

@@ -49,7 +49,7 @@ def parser() -> argparse.ArgumentParser:
 
     simulate = command("simulate", "Write a simulated cohort.")
     simulate.add_argument("--out", required=True, metavar="DIR")
-    simulate.add_argument("--subjects", metavar="N", help="default: 90")
+    simulate.add_argument("--subjects", metavar="N", help="default: 170")
     simulate.add_argument("--seed", metavar="N")
 
     slices = command("slices", "Export the paper's slices as PNG files in class folders, with an index.")

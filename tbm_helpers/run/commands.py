@@ -100,7 +100,7 @@ def jacobian(arguments: Namespace) -> None:
             warp_jacobian(arguments.warp, arguments.convention, arguments.direction).to_filename(partial)
     else:
         from tbm_helpers.data.files.layouts import require_apart
-        from tbm_helpers.learning.training.devices import cluster
+        from tbm_helpers.learning.training.pool import cluster
         from tbm_helpers.morphometry.registration.batch import make_maps
         from tbm_helpers.morphometry.registration.scans import scans_from_paths
 

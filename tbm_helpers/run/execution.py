@@ -2,28 +2,28 @@
 
 import json
 import logging
-import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from tbm_helpers.errors import InputError, NotebookError
-from tbm_helpers.progress import Relay
+from tbm_helpers.progress import Relay, announce
+from tbm_helpers.run.kernels import Kernel
 from tbm_helpers.storage import atomic
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
-def execute(notebook: Path, target: Path, parameters: dict[str, Any], step: str) -> float:
-    """Run `notebook`, save it as `target` whether it fails or not, and return the seconds it took."""
+def execute(kernel: Kernel, target: Path, parameters: dict[str, Any], step: str) -> float:
+    """Run the kernel's notebook, save it as `target` whether it fails or not, and return the seconds it took."""
     import papermill
     from nbclient.exceptions import DeadKernelError
 
     logging.getLogger("papermill").setLevel(logging.CRITICAL)  # it warns of each parameter that a cell doesn't list
-    started = time.perf_counter()
-    print(f"{step} ...", flush=True)
-    with tempfile.TemporaryDirectory() as scratch, (target.parent / "kernel.log").open("ab") as log:
+    started, notebook = time.perf_counter(), kernel.notebook
+    announce(f"{step} ...")
+    with tempfile.TemporaryDirectory() as scratch:
         # papermill reads braces in a path as a template, so it never sees the user's paths.
         source, draft = Path(scratch, "source.ipynb"), Path(scratch, "draft.ipynb")
         source.write_bytes(notebook.read_bytes())
@@ -33,8 +33,7 @@ def execute(notebook: Path, target: Path, parameters: dict[str, Any], step: str)
                 draft,
                 parameters,
                 kernel_name="python3",
-                kernel_manager_class=_this_python(log),
-                cwd=notebook.parent,
+                kernel_manager_class=kernel.manager_class(),
                 progress_bar=False,
                 stdout_file=Relay(),
                 coalesce_streams=True,
@@ -56,24 +55,8 @@ def execute(notebook: Path, target: Path, parameters: dict[str, Any], step: str)
             if draft.exists():
                 _save_readable(draft, target)
     seconds = time.perf_counter() - started
-    print(f"{step}: {seconds:.0f} s", flush=True)
+    announce(f"{step}: {seconds:.0f} s")
     return seconds
-
-
-def _this_python(log: IO[bytes]) -> type:
-    """A kernel manager that starts this very Python, whatever kernels the machine has registered."""
-    from jupyter_client import AsyncKernelManager
-    from jupyter_client.kernelspec import KernelSpec
-
-    class ThisPython(AsyncKernelManager):
-        @property
-        def kernel_spec(self) -> KernelSpec:
-            return KernelSpec(argv=[sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"])
-
-        async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
-            await super().start_kernel(**options | {"stdout": log, "stderr": log})
-
-    return ThisPython
 
 
 def _save_readable(draft: Path, target: Path) -> None:

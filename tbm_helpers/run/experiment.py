@@ -24,9 +24,11 @@ from tbm_helpers.learning.training.trained import Trained
 from tbm_helpers.morphometry.features import Voxels, gather_voxels
 from tbm_helpers.run.comparing import attempts, summarise
 from tbm_helpers.run.folder import RunFolder
+from tbm_helpers.run.kernels import Kernel
 from tbm_helpers.run.maps import open_maps
 from tbm_helpers.run.results import Results, result_names
-from tbm_helpers.run.series import run_notebook, series
+from tbm_helpers.run.series import KERNEL_LOG, run_notebook, series
+from tbm_helpers.run.sharing import wait_for_earlier
 from tbm_helpers.settings import Machine, Settings, Training, without_none
 from tbm_helpers.storage import atomic, code_digest, digest, write_table
 from tbm_helpers.store import Store
@@ -39,6 +41,7 @@ class Run:
     """Made by `open_run`. As a cell's last line, it shows the settings in force."""
 
     given: dict[str, Any]
+    passed_on: dict[str, Any]  # to a notebook that this one has to run first
     in_view: list[str]  # the settings to show
     cohort_settings: Settings
     home: RunFolder
@@ -47,6 +50,7 @@ class Run:
     headless: bool
     _read: dict[str, str | None] = field(default_factory=dict)  # the key of each result taken from elsewhere
     _fitted: dict[str, str] = field(default_factory=dict)
+    _scored: set[str] = field(default_factory=set)
     _unfinished: str | None = None
 
     @cached_property
@@ -129,6 +133,7 @@ class Run:
             scored.append(self._score(rows, note))
             with self.saved.replacing(self._name(rows), digest(rows.to_json()), self._read, []):
                 self._add_rows(rows, scored[-1])
+            self._scored.add(self._name(rows))
         return pd.concat(scored, ignore_index=True)
 
     def _name(self, rows: pd.DataFrame) -> str:
@@ -149,18 +154,24 @@ class Run:
 
     def need(self, *names: str, notebook: str) -> None:
         """Take these results from the notebook with this number, which is run first if one is missing."""
-        if missing := [name for name in names if name not in self.saved.keys()]:  # noqa: SIM118
+        wait_for_earlier(notebook)
+        if not self.saved.keys().keys() >= set(names):
+            wait_for_earlier()  # one of them may be running that notebook already
+        if missing := sorted(set(names) - set(self.saved.keys())):
             (maker,) = series(notebook)
             print(f"{missing[0]} is missing, so {maker.name} runs first, as it is saved on disk.", flush=True)
-            typed = self.settings.model_dump(mode="json", include=set(self.given))
-            run_notebook(maker, self.saved, typed, maker.stem)
+            run_notebook(Kernel(maker, self.folder / KERNEL_LOG), self.saved, self.passed_on, maker.stem)
         keys = self.saved.keys()
         if missing := [name for name in names if name not in keys]:
             raise InputError(f"Notebook {notebook} doesn't save {missing[0]}. Use the same name in both notebooks.")
         self._read |= {name: keys[name] for name in names}
 
-    def available(self, *names: str) -> list[str]:
-        """Those of these results that exist. What this notebook then saves is withdrawn if one changes or appears."""
+    def available(self, *names: str, notebook: str = "") -> list[str]:
+        """Those of these results that exist. What this notebook then saves is withdrawn if one changes or appears.
+
+        Under `tbm run` it first waits for the notebook with this number, or for all earlier ones.
+        """
+        wait_for_earlier(notebook)
         keys = self.saved.keys()
         self._read |= {name: keys.get(name) for name in names}
         return [name for name in names if name in keys]
@@ -180,12 +191,15 @@ class Run:
 
     def _rows(self, table: str, names: Sequence[str]) -> pd.DataFrame:
         self._require_finished()
+        if not names or not set(names) <= {*self._read, *self._fitted, *self._scored}:
+            wait_for_earlier()
         if missing := sorted(set(names) - set(self.saved.keys())):
             raise InputError(f"{missing[0]} is not among this run's results. Run the cell that makes it.")
         return self.saved.rows(table, names or self.saved.keys())
 
     def networks(self) -> dict[str, Any]:
         """The `settings`, `scores` and training `seconds` of each network among the results."""
+        wait_for_earlier()
         return self.saved.networks()
 
     def attempts(self, name: str) -> pd.DataFrame:

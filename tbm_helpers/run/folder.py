@@ -14,7 +14,7 @@ from typing import Any
 from filelock import FileLock
 
 from tbm_helpers.errors import InputError
-from tbm_helpers.settings import Settings
+from tbm_helpers.settings import POSITIONS, Settings, Slicing
 from tbm_helpers.storage import digest, read_json, write_json
 from tbm_helpers.store import Store
 
@@ -58,6 +58,10 @@ class RunFolder:
         """The run's profile, and each of its settings that the profile would not give."""
         recorded = self.record["settings"]
         usual = Settings(profile=recorded["profile"], seed=recorded["seed"]).identity() | {"seed": 0, "profile": None}
+        if (
+            self.record["format"] == 1
+        ):  # it has no `width`, and can't tell a default position from one that was asked for
+            recorded, usual = recorded | {"width": 1.0}, usual | Slicing().model_dump(include=set(POSITIONS))
         return {name: value for name, value in recorded.items() if value != usual[name]}
 
     def store(self, settings: Settings) -> Store:
@@ -91,11 +95,17 @@ class RunFolder:
             raise InputError(f"{self.folder}: can't write here ({error.strerror}). Choose another --out.") from error
 
     def migrate(self) -> None:
-        """Before writing to a run of format 1, copy what it found to `format1/`. Its networks stay where they are."""
-        if self.record["format"] == 1:
-            left = shutil.ignore_patterns(".*", "format1", "maps", "models", "cache", LAB)
-            shutil.copytree(self.folder, self.folder / "format1", ignore=left, dirs_exist_ok=True)
-            self.update(format=FORMAT, **_software())
+        """Before writing to a run of format 1, move what it found to `format1/`. Its maps and models stay."""
+        if self.record["format"] > 1:
+            return
+        (old := self.folder / "format1").mkdir(exist_ok=True)
+        shutil.copyfile(self.folder / RECORD, old / RECORD)
+        if (recommended := self.folder / "models/recommended").exists():  # the one model that a new run writes over
+            shutil.copytree(recommended, old / "models/recommended", dirs_exist_ok=True)
+        for path in self.folder.glob("[!.]*"):
+            if path.name not in (RECORD, old.name, "maps", "models", "cache"):
+                path.rename(old / path.name)
+        self.update(format=FORMAT, settings=Settings(**self.chosen).identity(), **_software())
 
 
 def _software() -> dict[str, Any]:

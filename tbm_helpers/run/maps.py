@@ -47,7 +47,7 @@ def open_maps(settings: Settings, run: RunFolder, given: Inspection | None) -> I
     folder, store = run.folder / "maps", run.store(settings)
     with FileLock(run.folder / ".maps.lock"), resumable("Every finished map is kept."):
         if given:
-            from tbm_helpers.learning.training.devices import cluster
+            from tbm_helpers.learning.training.pool import cluster
             from tbm_helpers.morphometry.registration.batch import make_maps
 
             how = {"orientation": settings.orientation, "notes": given.notes, "store": store}
@@ -64,6 +64,10 @@ def simulate_maps(settings: Settings, folder: Path) -> None:
     """Groups in the shares of the paper's Table 2, or exactly those of its Table 1 when given that many people."""
     from tbm_helpers.morphometry.simulation.cohorts import simulate_cohort
 
+    if settings.groups:
+        raise InputError(
+            "`-p groups` names the groups of your own data; simulated ones are CN, MCI and AD. Add --data."
+        )
     counts = {name: group.subjects for name, group in paper.COHORTS["model1"].items()}
     people = counts if settings.subjects == sum(counts.values()) else settings.subjects
     simulate_cohort(folder, people, settings.seed, settings.voxel_mm, jobs=settings.jobs)

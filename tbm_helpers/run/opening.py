@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import chdir
 from typing import Any
 
+from tbm_helpers.learning.training.devices import leave_gpus_to_workers
 from tbm_helpers.run.experiment import Run
 from tbm_helpers.run.folder import LAB, RunFolder, project_folder
 from tbm_helpers.run.maps import open_folder
@@ -33,4 +34,8 @@ def open_run(command_line: Mapping[str, Any] | None = None, /, **parameters: Any
     cohort_settings = Settings(**source)
     home, inspection = open_folder(cohort_settings)
     results = Results(checked.out or home.folder / LAB)
-    return Run(given, list(parameters | given), cohort_settings, home, results, inspection, headless=bool(typed))
+    passed_on = {name: value for name, value in given.items() if name in {*of_cohort, "profile", "seed", *typed}}
+    leave_gpus_to_workers()
+    return Run(
+        given, passed_on, list(parameters | given), cohort_settings, home, results, inspection, headless=bool(typed)
+    )

@@ -6,6 +6,7 @@ everything that was made from it is withdrawn, so no report can mix an old netwo
 
 from __future__ import annotations
 
+import os
 import shutil
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -22,6 +23,7 @@ from tbm_helpers.storage import read_json, read_own_table, write_json, write_tab
 if TYPE_CHECKING:
     import pandas as pd
 
+NOTEBOOK = "TBM_NOTEBOOK"  # the environment variable that tells a headless kernel which notebook it runs
 TABLES = ("predictions.csv", "results.csv")
 
 
@@ -73,7 +75,7 @@ class Results:
             self._remove(paths)
             yield
             entry = {"key": key, "sources": list(sources), "paths": list(paths), "written": time.time_ns()}
-            self.update("outputs", {name: entry | about})
+            self.update("outputs", {name: entry | {"notebook": os.environ.get(NOTEBOOK)} | about})
 
     def add_rows(self, table: str, rows: pd.DataFrame) -> None:
         import pandas as pd

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from tbm_helpers import Settings, Store, fit_network, keras, make_slices, make_splits
-from tbm_helpers.learning.training.devices import cluster
+from tbm_helpers.learning.training.pool import cluster
 
 distributed = pytest.importorskip("distributed")
 

@@ -56,5 +56,7 @@ def score_outside(
     note = f"{kept.sum()} of {len(table)} scans were scored{''.join(f'; {each}' for each in left_out)}."
     if table.diagnosis[kept].nunique() < 2:
         raise InputError(f"Scoring needs new people from two groups or more, but {note} Give other people's scans.")
+    if absent := [group for group in predicted_classes(table) if group not in set(table.diagnosis[kept])]:
+        note += f" Nobody among them has {' or '.join(absent)}, so scores that need every group are undefined."
     about = {"model": model, "split": "subject", "labels": "true", "fold": 0, "level": "subject", "leaked": False}
     return score(table[kept].astype({"diagnosis": str}).assign(**about), bootstraps, seed).assign(note=note)

@@ -1,21 +1,15 @@
-"""What this machine trains on, and how many fits it takes at once."""
+"""What this machine trains on. Each GPU is left to one worker process, as a node in exclusive mode requires."""
 
+import ctypes
 import os
 import subprocess
 import sys
-import warnings
-from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor, Executor
-from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
-from typing import Any
 
-from joblib import cpu_count, parallel_config
-from joblib.externals.loky import ProcessPoolExecutor
+from joblib import cpu_count
 
 from tbm_helpers.errors import InputError
-from tbm_helpers.processes import serve
 from tbm_helpers.settings import Machine
 
 ENVIRONMENT = {
@@ -23,38 +17,71 @@ ENVIRONMENT = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
 }
-# Each worker holds its own TensorFlow, about 1 GB.
-MOST_CPU_WORKERS = 4
-
-# TensorFlow's memory grows from fit to fit. loky then replaces the worker, which is what we want.
-warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
-
-
-def count_gpus() -> int:
-    from tbm_helpers.learning.training.backend import keras
-
-    return sum(name.lower().startswith(("gpu", "cuda")) for name in keras.distribution.list_devices())
+VISIBLE, GIVEN = "CUDA_VISIBLE_DEVICES", "TBM_GIVEN_GPUS"
+CPU = ""  # a worker's device is what it gets as VISIBLE
+MOST_CPU_WORKERS = 4  # each holds a network and its optimiser, up to 1 GB
+_COUNT_GPUS = (
+    "import keras; print(sum(d.lower().startswith(('gpu', 'cuda')) for d in keras.distribution.list_devices()))"
+)
 
 
-def count_gpus_apart() -> int:
-    """Count in a process of its own, so that the caller doesn't hold TensorFlow's memory for a whole run."""
-    code = f"from {__name__} import count_gpus; print(count_gpus())"
-    asked = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+def leave_gpus_to_workers() -> None:
+    """TensorFlow claims every GPU that it can see, so a process that only builds networks must see none."""
+    os.environ.setdefault(GIVEN, os.environ.get(VISIBLE, "all"))
+    os.environ[VISIBLE] = CPU
+
+
+@cache
+def find_gpus() -> tuple[list[str], str]:
+    """The GPUs that Keras can use. If NVIDIA's driver is there and they are none, also what TensorFlow said."""
+    given = os.environ.get(GIVEN, os.environ.get(VISIBLE, "all"))
+    if given == CPU or not _has_driver():
+        return [], ""
+    environment = {name: value for name, value in os.environ.items() if name != VISIBLE}
+    environment |= {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "dso_loader=1"}
+    environment |= {} if given == "all" else {VISIBLE: given}
+    asked = subprocess.run([sys.executable, "-c", _COUNT_GPUS], env=environment, capture_output=True, text=True)
     if asked.returncode:
         raise InputError(f"TensorFlow doesn't load. Reinstall it in this environment. It said:\n{asked.stderr[-1000:]}")
-    return int(asked.stdout.split()[-1])
+    if count := int(asked.stdout.split()[-1]):
+        return [str(n) for n in range(count)] if given == "all" else given.split(",")[:count], ""
+    complaints = (line.rpartition("] ")[2] for line in asked.stderr.splitlines())
+    return [], "\n".join(dict.fromkeys(line for line in complaints if "cu" in line.lower() or "GPU" in line))
 
 
-def choose_devices(machine: Machine, gpus: int) -> list[str]:
-    """The device of each worker: one per GPU, or a share of the CPU each."""
+def _has_driver() -> bool:
+    try:
+        return bool(ctypes.CDLL("libcuda.so.1"))
+    except OSError:
+        return False
+
+
+def no_gpu(reason: str) -> InputError:
+    return InputError(
+        "device=gpu was asked for, but Keras sees no GPU. Install the `gpu` extra and check `nvidia-smi`, "
+        f"or leave the parameter out to train on the CPU.\n{reason}".strip()
+    )
+
+
+def choose_devices(machine: Machine) -> list[str]:
+    """The device of each worker: a GPU each unless `jobs` says otherwise, or a share of the CPU."""
+    gpus, reason = ([], "") if machine.device == "cpu" else find_gpus()
     if machine.device == "gpu" and not gpus:
-        raise InputError(
-            "device=gpu was asked for, but Keras sees no GPU. Install the `gpu` extra and check `nvidia-smi`, "
-            "or leave the parameter out to train on the CPU."
-        )
-    if gpus and machine.device != "cpu":
-        return [f"gpu:{n}" for n in range(min(gpus, machine.jobs or gpus))]
-    return ["cpu:0"] * (machine.jobs or min(cpu_count(), MOST_CPU_WORKERS))
+        raise no_gpu(reason or "This process is given no GPU, or NVIDIA's driver (libcuda.so.1) is not installed.")
+    if gpus:
+        return [gpus[n % len(gpus)] for n in range(machine.jobs or len(gpus))]
+    return [CPU] * (machine.jobs or min(cpu_count(), MOST_CPU_WORKERS))
+
+
+def describe(machine: Machine) -> str:
+    if machine.dask_address:
+        return "the workers of a Dask cluster"
+    devices = choose_devices(machine)
+    if devices[0] != CPU:
+        return f"{len(set(devices))} GPU(s), {len(devices)} fit(s) at once"
+    reason = machine.device == "auto" and find_gpus()[1]
+    unused = f". This machine has NVIDIA's driver, but TensorFlow can use no GPU:\n{reason}" if reason else ""
+    return f"CPU, {cpu_count()} core(s), {len(devices)} fit(s) at once{unused}"
 
 
 def dtype_policy(precision: str, device: str) -> str | None:
@@ -64,53 +91,3 @@ def dtype_policy(precision: str, device: str) -> str | None:
     flags = Path("/proc/cpuinfo")
     native = device.startswith("cpu") and flags.exists() and "avx512_bf16" in flags.read_text()
     return "mixed_bfloat16" if precision == "auto" and native else None
-
-
-def describe(devices: list[str]) -> str:
-    if devices[0].startswith("gpu"):
-        return f"{len(devices)} GPU(s), one fit on each"
-    return f"CPU, {cpu_count()} core(s), {len(devices)} fit(s) at once"
-
-
-@contextmanager
-def cluster(machine: Machine) -> Iterator[Any]:
-    """The client of the Dask cluster at `dask_address`, if there is one. Inside this block, joblib uses it too."""
-    if not machine.dask_address:
-        yield None
-        return
-    try:
-        from distributed import Client
-
-        client = Client(machine.dask_address, timeout=10)
-    except ImportError as error:
-        raise InputError("dask_address needs the `dask` extra: pip install '.[dask]' in the checkout.") from error
-    except (OSError, ValueError) as error:
-        raise InputError(f"{machine.dask_address}: no Dask scheduler answers ({error}). Check the address.") from error
-    with client, parallel_config("dask"):
-        yield client
-
-
-@contextmanager
-def workers(machine: Machine, count: int) -> Iterator[Executor]:
-    """The cluster's workers, or `count` processes that share this machine's cores. A failure stops them all."""
-    with cluster(machine) as client:
-        if client:
-            yield client.get_executor(pure=False)
-            return
-    pool = _processes(count)
-    try:
-        yield pool
-    except BaseException as error:
-        _processes.cache_clear()
-        pool.shutdown(kill_workers=True)
-        if isinstance(error, BrokenExecutor):
-            raise InputError("A worker was killed, perhaps for lack of memory. `-p jobs 1` takes less.") from None
-        raise
-
-
-@lru_cache(maxsize=1)
-def _processes(count: int) -> ProcessPoolExecutor:
-    """Kept from fit to fit, since each process takes seconds to load TensorFlow."""
-    # The thread count decides the order of sums, so it must not depend on how many fits are left.
-    threads = {"TF_NUM_INTRAOP_THREADS": str(max(1, cpu_count() // count)), "TF_NUM_INTEROP_THREADS": "1"}
-    return ProcessPoolExecutor(count, timeout=120, env=threads, initializer=serve, initargs=(os.getpid(),))

@@ -5,6 +5,7 @@
 """
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +22,17 @@ from tbm_helpers.storage import atomic, write_table
 
 Examples = tuple[np.ndarray, np.ndarray]  # pixels and class numbers
 HISTORY = ["epoch", "loss", "accuracy", "validation_loss", "validation_accuracy", "validation_score", "seconds"]
+CHECKPOINT_BYTES_A_SECOND = (
+    2e6  # so the demo's networks are saved every few seconds, and the paper's every five minutes
+)
 WARM_UP = 0.1  # share of the steps over which the rate climbs
 
 
 def train(network: Any, train: Examples, validation: Examples, plan: Training, checkpoint: Path) -> pd.DataFrame:
     """Train a compiled network, leave it at its `kept_epoch`, and return the learning curves.
 
-    The whole state goes to `checkpoint` after each epoch, so a stopped fit ends exactly as an unbroken one would.
-    The curves so far are written beside it, as CSV.
+    The whole state goes to `checkpoint` now and then, so a stopped fit ends exactly as an unbroken one would. The
+    curves so far are written beside it, as CSV.
     """
     pixels, labels = train
     steps = -(-len(labels) // plan.batch_size)
@@ -38,26 +42,52 @@ def train(network: Any, train: Examples, validation: Examples, plan: Training, c
     _seed_random_layers(network, plan.training_seed)
     counts = np.bincount(labels)
     weights = (counts.mean() / counts if plan.class_weights else np.ones(len(counts))).astype(np.float32)
+    step = _stepper(network, pixels, labels, weights[labels])
     history, best = _restore(network, checkpoint)
+    size = sum(np.prod(variable.shape) * 4 for variable in (*_state(network), *network.weights))
+    saved = time.perf_counter()
     for epoch in range(len(history) + 1, plan.epochs + 1):
         started = time.perf_counter()
         order = np.random.default_rng([plan.training_seed, epoch]).permutation(len(labels))
-        logs = []
+        network.reset_metrics()
         for rows in np.array_split(order, steps):
-            network.reset_metrics()
-            batch = as_input(pixels[rows], network.input_shape[-1])
-            logs.append(network.train_on_batch(batch, labels[rows], weights[labels[rows]], return_dict=True))
-        learnt = pd.DataFrame(logs).reindex(columns=["loss", "accuracy"]).astype(float).mean()
+            step(rows)
+        learnt = [network.get_metrics_result().get(name, np.nan) for name in ("loss", "accuracy")]
         history.loc[epoch] = [epoch, *learnt, *_validate(network, validation, weights), time.perf_counter() - started]
         if not np.isfinite(history.validation_loss[epoch]):
             raise InputError(f"Training diverged in epoch {epoch}. Lower the learning rate.")
         if kept_epoch(history).epoch == epoch:
             best = network.get_weights()
-        if epoch < plan.epochs:
+        if epoch < plan.epochs and time.perf_counter() - saved > size / CHECKPOINT_BYTES_A_SECOND:
             _save(network, checkpoint, history, best)
+            saved = time.perf_counter()
         write_table(checkpoint.with_suffix(".csv"), history)
     network.set_weights(best)
     return history.astype({"epoch": int})
+
+
+def _stepper(network: Any, *columns: np.ndarray) -> Callable[[np.ndarray], object]:
+    """A function that takes one training step on some rows of the pixels, labels and weights.
+
+    The data stay on the device, and a step returns nothing, so the next can be queued while a GPU works.
+    """
+    channels = network.input_shape[-1]
+    pixels, labels, weights = columns
+    if keras.backend.backend() != "tensorflow":
+        return lambda rows: network.train_on_batch(as_input(pixels[rows], channels), labels[rows], weights[rows])
+    import tensorflow as tf
+
+    network.test_step(
+        (as_input(pixels[:1], channels), labels[:1])
+    )  # a step that made the metrics would be traced twice
+    on_device = [tf.identity(column) for column in columns]
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.int64)], autograph=False, jit_compile=network.jit_compile)
+    def step(rows: Any) -> None:
+        pictures, *rest = (tf.gather(column, rows) for column in on_device)
+        network.train_step((tf.stack([pictures] * channels, axis=-1), *rest))
+
+    return step
 
 
 def _cosine(peak: float, steps: int) -> Any:

@@ -7,19 +7,20 @@ from typing import Any
 
 import pandas as pd
 
-from tbm_helpers import __version__
 from tbm_helpers.errors import InputError, resumable
 from tbm_helpers.learning.slices import SliceSet
 from tbm_helpers.learning.splits import PARTITIONS, Split
 from tbm_helpers.learning.training.architecture import architecture_key, array_key, describe
-from tbm_helpers.learning.training.devices import choose_devices, count_gpus, workers
+from tbm_helpers.learning.training.pool import workers
 from tbm_helpers.learning.training.trained import Fit, Trained, save_start
 from tbm_helpers.learning.training.worker import Job, work
 from tbm_helpers.progress import progress
 from tbm_helpers.settings import Machine, Training
+from tbm_helpers.storage import code_digest, read_json
 from tbm_helpers.store import Store
 
 Curves = dict[Split, pd.DataFrame]
+KEPT = "Finished fits are kept, and the others up to their last checkpoint."
 
 
 def fit_network(
@@ -38,19 +39,16 @@ def fit_network(
     """
     plan, machine = Training(**parameters), machine or Machine()
     _check(network, slices, splits, plan)
-    built = [__version__, architecture_key(network), array_key(network.get_weights())]
+    built = [code_digest("learning/training"), architecture_key(network), array_key(network.get_weights())]
     start = store.keep("networks", built, lambda folder: save_start(network, folder))
     people = [slices.groups, *slices.table[["participant_id", "diagnosis"]].to_numpy().tolist()]
     pixels = store.keep("inputs", [array_key([slices.pixels]), people, slices.recipe.to_json()], slices.save)
     jobs = [Job(start, pixels, split, plan, store) for split in splits]
     if waiting := [job for job in jobs if not job.folder.exists()]:
-        devices = choose_devices(machine, count_gpus())
-        # A GPU takes its share of the fits one after another; elsewhere a fit goes to whichever worker is free.
-        lanes = len(devices) if devices[0].startswith("gpu") and not machine.dask_address else len(waiting)
-        with resumable("Every finished epoch is kept."), workers(machine, min(len(devices), len(jobs))) as pool:
-            running = [pool.submit(work, waiting[lane::lanes], machine, lane) for lane in range(lanes)]
-            _follow(name, jobs, running, watch)
+        with resumable(KEPT), workers(machine, len(waiting)) as submit:
+            _follow(name, jobs, [submit(work, job, machine.device) for job in waiting], watch)
     settings = _describe_rows(slices, splits) | describe(network) | plan.model_dump()
+    settings |= read_json(jobs[0].folder / "training.json")
     return Trained(name, settings, slices, [Fit(job.split, job.folder) for job in jobs], start)
 
 
@@ -90,7 +88,7 @@ def _follow(name: str, jobs: list[Job], running: list[Future[None]], watch: Call
     total, resumed = epochs * len(jobs), sum(map(len, curves.values()))
     with progress(doing=f"Training {name}", unit="epochs", total=total, initial=resumed, miniters=0) as line:
         while running:
-            finished, unfinished = wait(running, timeout=0.5, return_when=FIRST_EXCEPTION)
+            finished, unfinished = wait(running, timeout=0.25, return_when=FIRST_EXCEPTION)
             for future in finished:
                 future.result()
             running, curves = list(unfinished), curves | _curves(jobs)

@@ -1,21 +1,20 @@
 """What a worker does: load the network that the notebook built, train it on one split, and store the result."""
 
 import gc
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import platform
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tbm_helpers.data.grid import AXES
 from tbm_helpers.learning.slices import SliceSet
 from tbm_helpers.learning.splits import Split
 from tbm_helpers.learning.training.classifier import Classifier
-from tbm_helpers.learning.training.devices import choose_devices, count_gpus, dtype_policy
+from tbm_helpers.learning.training.devices import dtype_policy, no_gpu
 from tbm_helpers.learning.training.trained import load_start
-from tbm_helpers.settings import Machine, Training
-from tbm_helpers.storage import write_table
+from tbm_helpers.settings import Training
+from tbm_helpers.storage import write_json, write_table
 from tbm_helpers.store import Store
 
 
@@ -37,17 +36,19 @@ class Job:
         return self.store.place("fits", self.inputs)
 
 
-def work(jobs: Sequence[Job], machine: Machine, lane: int) -> None:
+def work(job: Job, wanted: str) -> None:
+    """`wanted` is the `device` parameter. A worker trains on the first GPU that it can see."""
     from tbm_helpers.learning.training.backend import keras
 
-    devices = choose_devices(machine, count_gpus())
-    device = devices[lane % len(devices)]
-    for job in jobs:
-        with keras.device(device):
-            job.store.keep("fits", job.inputs, lambda folder, job=job: _fit(job, device, folder))  # type: ignore[misc]
-        for suffix in (".npz", ".csv"):
-            job.folder.with_suffix(suffix).unlink(missing_ok=True)
-        gc.collect()  # a Keras model is full of cycles, and holds its optimiser's memory until then
+    has_gpu = any(name.lower().startswith(("gpu", "cuda")) for name in keras.distribution.list_devices())
+    if wanted == "gpu" and not has_gpu:
+        raise no_gpu(f"The worker on {platform.node()} has none.")
+    device = "gpu:0" if has_gpu and wanted != "cpu" else "cpu:0"
+    with keras.device(device):
+        job.store.keep("fits", job.inputs, lambda folder: _fit(job, device, folder))
+    for suffix in (".npz", ".csv"):
+        job.folder.with_suffix(suffix).unlink(missing_ok=True)
+    gc.collect()  # a Keras model is full of cycles, and holds its optimiser's memory until then
 
 
 def _fit(job: Job, device: str, folder: Path) -> None:
@@ -55,7 +56,9 @@ def _fit(job: Job, device: str, folder: Path) -> None:
     from tbm_helpers.learning.training.epochs import train
 
     slices, split = SliceSet.load(job.slices), job.split
-    network = load_start(job.start, dtype_policy(job.plan.precision, device))
+    policy = dtype_policy(job.plan.precision, device)
+    write_json(folder / "training.json", {"arithmetic": (policy or "float32").replace("_", " ")})
+    network = load_start(job.start, policy)
     learn, check = ((slices.pixels[rows], slices.targets[rows]) for rows in (split.train, split.validation))
     write_table(folder / "history.csv", train(network, learn, check, job.plan, job.folder.with_suffix(".npz")))
 
@@ -64,9 +67,7 @@ def _fit(job: Job, device: str, folder: Path) -> None:
     kept.set_weights(network.get_weights())
     seen = np.union1d(split.train, split.validation)
     people = tuple(sorted(set(slices.table.participant_id.iloc[seen])))
-    planes = set(zip(slices.table.axis, slices.table["index"], strict=True)) if "axis" in slices.table else None
-    cuts = tuple(cut for cut in slices.recipe.cuts if planes is None or (AXES[cut[0]], cut[1]) in planes)
-    classifier = Classifier(kept, tuple(slices.groups), replace(slices.recipe, cuts=cuts), people)
+    classifier = Classifier(kept, tuple(slices.groups), slices.recipe, people)
     classifier.save(folder)
     unseen = np.setdiff1d(np.arange(len(slices.pixels)), seen)
     values = np.full((len(slices.pixels), len(slices.groups)), np.nan, np.float32)

@@ -113,7 +113,11 @@ def make_design(people: pd.DataFrame, covariates: str | Sequence[str] = "auto", 
         wanted = [_column(people, name) for name in written if name.strip() and covariates != "none"]
     if predictor in wanted:
         raise InputError(f"{predictor} is what is tested, so it can't be adjusted for. Take it out of `-p covariates`.")
-    if not is_numeric_dtype(people[predictor]) and people[predictor].nunique() > MOST_LEVELS:
+    if (
+        predictor != "diagnosis"
+        and not is_numeric_dtype(people[predictor])
+        and people[predictor].nunique() > MOST_LEVELS
+    ):
         raise InputError(f"{predictor} holds text with more than {MOST_LEVELS} values. Test a number, or fewer groups.")
     used: list[str] = []
     notes = []
