@@ -22,6 +22,7 @@ def execute(kernel: Kernel, target: Path, parameters: dict[str, Any], step: str)
 
     logging.getLogger("papermill").setLevel(logging.CRITICAL)  # it warns of each parameter that a cell doesn't list
     started, notebook = time.perf_counter(), kernel.notebook
+    so_far: dict[str, Any] = {}  # papermill saves nothing if the kernel dies
     announce(f"{step} ...")
     with tempfile.TemporaryDirectory() as scratch:
         # papermill reads braces in a path as a template, so it never sees the user's paths.
@@ -35,6 +36,8 @@ def execute(kernel: Kernel, target: Path, parameters: dict[str, Any], step: str)
                 kernel_name="python3",
                 kernel_manager_class=kernel.manager_class(),
                 progress_bar=False,
+                request_save_on_cell_execute=False,
+                on_notebook_start=lambda notebook: so_far.update(notebook=notebook),
                 stdout_file=Relay(),
                 coalesce_streams=True,
             )
@@ -45,7 +48,8 @@ def execute(kernel: Kernel, target: Path, parameters: dict[str, Any], step: str)
                     raise kind(f"{error.evalue}\n({where})") from None
             raise NotebookError(f"{where}:\n\n{error.source}\n\n{error.ename}: {error.evalue}\nSee {target}") from None
         except DeadKernelError:
-            cells = json.loads(draft.read_bytes())["cells"]
+            draft.write_text(json.dumps(so_far["notebook"]), encoding="utf-8")
+            cells = so_far["notebook"]["cells"]
             begun = sum(c["cell_type"] == "code" and bool(c["metadata"]["papermill"]["start_time"]) for c in cells)
             raise NotebookError(
                 f"{notebook.name} stopped in cell [{begun}]: its kernel was interrupted or ran out of memory. "

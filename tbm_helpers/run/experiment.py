@@ -227,9 +227,7 @@ class Run:
         """Display a figure and save it as PNG and PDF. `private` marks one that shows a single person."""
         stem = f"figures/{'private/' * private}{name}"
         with self.writing(f"{stem}.png", f"{stem}.pdf") as picture:
-            for path in (picture.with_suffix(".pdf"), picture):
-                with atomic(path) as partial:
-                    figure.savefig(partial, dpi=110)
+            output.save_figure(figure, picture, picture.with_suffix(".pdf"))
         output.show_picture(picture)
 
     def table(self, table: pd.DataFrame, name: str, caption: str = "", rows: int | None = None) -> None:

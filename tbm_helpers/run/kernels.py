@@ -20,13 +20,16 @@ from tbm_helpers.processes import end_with
 from tbm_helpers.run import sharing
 from tbm_helpers.run.results import NOTEBOOK
 
-LIBRARIES = ["ipykernel.kernelapp", "tbm_helpers.run.opening", "tbm_helpers.run.kernels", "seaborn", "nilearn.plotting"]
+LIBRARIES = [
+    *("ipykernel.kernelapp", "ipykernel.debugger", "matplotlib.backends.backend_pdf", "nilearn.datasets"),
+    *("nilearn.plotting", "seaborn", "tbm_helpers.run.opening", "tbm_helpers.run.review"),
+]
 
 
 def preloaded_context(keras: bool) -> Any:
     """A way to start processes that already hold the libraries, which take longer to load than most notebooks to run.
 
-    They load from now on, in the background. Only Linux can fork safely after that; elsewhere each process loads its own.
+    They start loading now, in the background. Only Linux forks safely after that; elsewhere each loads its own.
     """
     if sys.platform != "linux":
         return None

@@ -11,7 +11,10 @@ from typing import Any
 import pandas as pd
 from IPython import get_ipython
 from IPython.display import HTML, Image, Markdown, display
+from matplotlib import rc_context
 from matplotlib.figure import Figure
+
+from tbm_helpers.storage import atomic
 
 REDRAW_SECONDS = 5  # a drawing takes a few percent of this from one core
 
@@ -35,6 +38,14 @@ def table_html(table: pd.DataFrame, caption: str = "") -> str:
 
 def show_table(table: pd.DataFrame, caption: str) -> None:
     display(HTML(table_html(table, caption)))
+
+
+def save_figure(figure: Figure, *paths: Path) -> None:
+    """The figure is laid out only once, since that takes longer than drawing it."""
+    for path in paths:
+        with atomic(path) as partial, rc_context({"figure.autolayout": False, "figure.constrained_layout.use": False}):
+            figure.savefig(partial, dpi=110)
+            figure.set_layout_engine(None)
 
 
 def show_picture(path: Path) -> None:

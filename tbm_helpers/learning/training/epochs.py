@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 
 from tbm_helpers.errors import InputError
-from tbm_helpers.learning.slices import as_input
 from tbm_helpers.learning.training.backend import keras
 from tbm_helpers.learning.training.classifier import predict
 from tbm_helpers.learning.training.trained import kept_epoch
@@ -22,78 +21,93 @@ from tbm_helpers.storage import atomic, write_table
 
 Examples = tuple[np.ndarray, np.ndarray]  # pixels and class numbers
 HISTORY = ["epoch", "loss", "accuracy", "validation_loss", "validation_accuracy", "validation_score", "seconds"]
-CHECKPOINT_BYTES_A_SECOND = (
-    2e6  # so the demo's networks are saved every few seconds, and the paper's every five minutes
-)
 WARM_UP = 0.1  # share of the steps over which the rate climbs
+CHECKPOINT_BYTES_A_SECOND = 2e6  # the demo's networks are saved every ten seconds, and the paper's every five minutes
 
 
-def train(network: Any, train: Examples, validation: Examples, plan: Training, checkpoint: Path) -> pd.DataFrame:
-    """Train a compiled network, leave it at its `kept_epoch`, and return the learning curves.
+class Learner:
+    """A compiled network that can be trained again and again from its starting state, without tracing it anew."""
 
-    The whole state goes to `checkpoint` now and then, so a stopped fit ends exactly as an unbroken one would. The
-    curves so far are written beside it, as CSV.
-    """
-    pixels, labels = train
-    steps = -(-len(labels) // plan.batch_size)
-    if plan.cosine_decay:
-        network.optimizer.learning_rate = _cosine(float(network.optimizer.learning_rate), steps * plan.epochs)
-    network.optimizer.build(network.trainable_variables)
-    _seed_random_layers(network, plan.training_seed)
-    counts = np.bincount(labels)
-    weights = (counts.mean() / counts if plan.class_weights else np.ones(len(counts))).astype(np.float32)
-    step = _stepper(network, pixels, labels, weights[labels])
-    history, best = _restore(network, checkpoint)
-    size = sum(np.prod(variable.shape) * 4 for variable in (*_state(network), *network.weights))
-    saved = time.perf_counter()
-    for epoch in range(len(history) + 1, plan.epochs + 1):
-        started = time.perf_counter()
-        order = np.random.default_rng([plan.training_seed, epoch]).permutation(len(labels))
-        network.reset_metrics()
-        for rows in np.array_split(order, steps):
-            step(rows)
-        learnt = [network.get_metrics_result().get(name, np.nan) for name in ("loss", "accuracy")]
-        history.loc[epoch] = [epoch, *learnt, *_validate(network, validation, weights), time.perf_counter() - started]
-        if not np.isfinite(history.validation_loss[epoch]):
-            raise InputError(f"Training diverged in epoch {epoch}. Lower the learning rate.")
-        if kept_epoch(history).epoch == epoch:
-            best = network.get_weights()
-        if epoch < plan.epochs and time.perf_counter() - saved > size / CHECKPOINT_BYTES_A_SECOND:
-            _save(network, checkpoint, history, best)
-            saved = time.perf_counter()
-        write_table(checkpoint.with_suffix(".csv"), history)
-    network.set_weights(best)
-    return history.astype({"epoch": int})
+    def __init__(self, network: Any) -> None:
+        network.optimizer.build(network.trainable_variables)
+        self.network, self._start = network, [variable.numpy() for variable in _state(network)]
+        self._peak_rate, self._step = float(network.optimizer.learning_rate), _stepper(network)
+
+    def train(self, train: Examples, validation: Examples, plan: Training, checkpoint: Path) -> pd.DataFrame:
+        """Train the network, leave it at its `kept_epoch`, and return the learning curves.
+
+        The whole state goes to `checkpoint` now and then, so a stopped fit ends exactly as an unbroken one would. The
+        curves so far are written beside it, as CSV.
+        """
+        network, (pixels, labels) = self.network, train
+        for variable, value in zip(_state(network), self._start, strict=True):
+            variable.assign(value)
+        _seed_random_layers(network, plan.training_seed)
+        history, best = _restore(network, checkpoint)
+        counts = np.bincount(labels)
+        weights = (counts.mean() / counts if plan.class_weights else np.ones(len(counts))).astype(np.float32)
+        columns = (pixels.astype(np.float32), labels, weights[labels])
+        on_device = [keras.ops.convert_to_tensor(column) for column in columns]
+        size = sum(value.nbytes for value in (*self._start, *network.get_weights()))
+        saved = time.perf_counter()
+        for epoch in range(len(history) + 1, plan.epochs + 1):
+            started = time.perf_counter()
+            learnt = self._epoch(on_device, epoch, plan)
+            checked = _validate(network, validation, weights)
+            history.loc[epoch] = [epoch, *learnt, *checked, time.perf_counter() - started]
+            if not np.isfinite(history.validation_loss[epoch]):
+                raise InputError(f"Training diverged in epoch {epoch}. Lower the learning rate.")
+            if kept_epoch(history).epoch == epoch:
+                best = network.get_weights()
+            if epoch < plan.epochs and time.perf_counter() - saved > size / CHECKPOINT_BYTES_A_SECOND:
+                _save(network, checkpoint, history, best)
+                saved = time.perf_counter()
+            write_table(checkpoint.with_suffix(".csv"), history)
+        network.set_weights(best)
+        return history.astype({"epoch": int})
+
+    def _epoch(self, columns: list[Any], epoch: int, plan: Training) -> list[float]:
+        """Go through the rows once, and return the loss and the accuracy."""
+        order = np.random.default_rng([plan.training_seed, epoch]).permutation(len(columns[0]))
+        batches = np.array_split(order, -(-len(order) // plan.batch_size))
+        rates = self._peak_rate * cosine_shares(len(batches) * plan.epochs).reshape(plan.epochs, -1)[epoch - 1]
+        self.network.reset_metrics()
+        for rows, rate in zip(batches, rates, strict=True):
+            if plan.cosine_decay:
+                self.network.optimizer.learning_rate = rate
+            self._step(rows, *columns)
+        return [float(self.network.get_metrics_result().get(name, np.nan)) for name in ("loss", "accuracy")]
 
 
-def _stepper(network: Any, *columns: np.ndarray) -> Callable[[np.ndarray], object]:
+def _stepper(network: Any) -> Callable[..., None]:
     """A function that takes one training step on some rows of the pixels, labels and weights.
 
-    The data stay on the device, and a step returns nothing, so the next can be queued while a GPU works.
+    Those stay on the device, and a step returns nothing, so the next one can be queued while a GPU works.
     """
-    channels = network.input_shape[-1]
-    pixels, labels, weights = columns
-    if keras.backend.backend() != "tensorflow":
-        return lambda rows: network.train_on_batch(as_input(pixels[rows], channels), labels[rows], weights[rows])
+    *picture, channels = network.input_shape[1:]
+    on_tensorflow = keras.backend.backend() == "tensorflow"
+
+    def step(rows: Any, *columns: Any) -> None:
+        pixels, *rest = (keras.ops.take(column, rows, axis=0) for column in columns)
+        batch = (keras.ops.stack([pixels] * channels, axis=-1), *rest)
+        network.train_step(batch) if on_tensorflow else network.train_on_batch(*batch)
+
+    if not on_tensorflow:
+        return step
     import tensorflow as tf
 
-    network.test_step(
-        (as_input(pixels[:1], channels), labels[:1])
-    )  # a step that made the metrics would be traced twice
-    on_device = [tf.identity(column) for column in columns]
-
-    @tf.function(input_signature=[tf.TensorSpec([None], tf.int64)], autograph=False, jit_compile=network.jit_compile)
-    def step(rows: Any) -> None:
-        pictures, *rest = (tf.gather(column, rows) for column in on_device)
-        network.train_step((tf.stack([pictures] * channels, axis=-1), *rest))
-
-    return step
+    # This makes the metrics' variables, for which the step would be traced a second time.
+    network.test_step((np.zeros((1, *picture, channels), np.float32), np.zeros(1, np.int64)))
+    numbers = tf.TensorSpec([None], tf.int64)
+    takes = [numbers, tf.TensorSpec([None, *picture]), numbers, tf.TensorSpec([None])]
+    return tf.function(step, input_signature=takes, autograph=False, jit_compile=network.jit_compile)
 
 
-def _cosine(peak: float, steps: int) -> Any:
+def cosine_shares(steps: int) -> np.ndarray:
+    """Each step's share of the peak learning rate: Keras' `CosineDecay` with a warm-up."""
     warm_up = max(1, int(WARM_UP * steps))
-    decay = keras.optimizers.schedules.CosineDecay
-    return decay(peak / warm_up, max(1, steps - warm_up), warmup_target=peak, warmup_steps=warm_up)
+    climb = np.linspace(1 / warm_up, 1, warm_up, endpoint=False)
+    return np.concatenate([climb, (1 + np.cos(np.linspace(0, np.pi, steps - warm_up, endpoint=False))) / 2])
 
 
 def _seed_random_layers(network: Any, seed: int) -> None:

@@ -73,7 +73,7 @@ def workers(machine: Machine, calls: int) -> Iterator[Callable[..., Future[Any]]
             yield client.get_executor(pure=False).submit
             return
     devices = tuple(choose_devices(machine))
-    pool = borrowed if borrowed and borrowed.devices() == devices else _own_pool(devices)
+    pool: Any = borrowed if borrowed and borrowed.devices() == devices else _own_pool(devices)
     waiting = ThreadPoolExecutor(calls)
     try:
         yield partial(waiting.submit, pool.call)

@@ -3,6 +3,7 @@
 import gc
 import platform
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -48,23 +49,27 @@ def work(job: Job, wanted: str) -> None:
         job.store.keep("fits", job.inputs, lambda folder: _fit(job, device, folder))
     for suffix in (".npz", ".csv"):
         job.folder.with_suffix(suffix).unlink(missing_ok=True)
+
+
+@lru_cache(maxsize=1)
+def _loaded(start: Path, policy: str | None, device: str) -> tuple[Any, Any]:
+    """A learner, and a copy to save: in float32, which runs anywhere, and with no optimiser, which would triple it."""
+    from tbm_helpers.learning.training.backend import keras
+    from tbm_helpers.learning.training.epochs import Learner
+
     gc.collect()  # a Keras model is full of cycles, and holds its optimiser's memory until then
+    return Learner(load_start(start, policy)), keras.saving.load_model(start / "start.keras", compile=False)
 
 
 def _fit(job: Job, device: str, folder: Path) -> None:
-    from tbm_helpers.learning.training.backend import keras
-    from tbm_helpers.learning.training.epochs import train
-
     slices, split = SliceSet.load(job.slices), job.split
     policy = dtype_policy(job.plan.precision, device)
     write_json(folder / "training.json", {"arithmetic": (policy or "float32").replace("_", " ")})
-    network = load_start(job.start, policy)
+    learner, kept = _loaded(job.start, policy, device)
     learn, check = ((slices.pixels[rows], slices.targets[rows]) for rows in (split.train, split.validation))
-    write_table(folder / "history.csv", train(network, learn, check, job.plan, job.folder.with_suffix(".npz")))
+    write_table(folder / "history.csv", learner.train(learn, check, job.plan, job.folder.with_suffix(".npz")))
 
-    # A copy in float32 runs on any machine, and has no optimiser, whose memory would triple the file.
-    kept = keras.saving.load_model(job.start / "start.keras", compile=False)
-    kept.set_weights(network.get_weights())
+    kept.set_weights(learner.network.get_weights())
     seen = np.union1d(split.train, split.validation)
     people = tuple(sorted(set(slices.table.participant_id.iloc[seen])))
     classifier = Classifier(kept, tuple(slices.groups), slices.recipe, people)
