@@ -61,16 +61,17 @@ def texture(maps: np.ndarray, mask: np.ndarray) -> dict[str, float]:
     half = len(mask) // 2  # the plane of x = 0
     left, right = slice(half - 1, 0, -1), slice(half + 1, None)
     paired = mask[left] & mask[right]
-    hindbrain = SHARES[list(anatomy.ZONES).index("hindbrain")] > 0.5
+    hindbrain = mask & (SHARES[list(anatomy.ZONES).index("hindbrain")] > 0.5)
     return {
         "people": len(maps),
         "SD": residuals[:, mask].std(),
         **{f"r at {mm} mm": correlation_at(mm, residuals, mask) for mm in (2, 6, 12, 24)},
         "r left-right": correlation(residuals[:, left][:, paired], residuals[:, right][:, paired]),
         "deep r at 6 mm": correlation_at(6, residuals, mask & DEEP),
-        "hindbrain SD": residuals[:, mask & hindbrain].std(),
+        "hindbrain SD": residuals[:, hindbrain].std() if hindbrain.any() else np.nan,
         "ventricles SD": residuals[:, mask & REGIONS["ventricles"]].std(),
         "ventricles J": np.exp(maps[:, mask & REGIONS["ventricles"]]).mean(),
+        "SD of brain volume": np.exp(maps[:, mask]).mean(axis=1).std(ddof=1),
         "r with simulated mean": correlation(mean[mask], BRAIN.anatomy.mean[mask]),
         "skew": stats.skew(residuals[:, mask], axis=None),
         "excess kurtosis": stats.kurtosis(residuals[:, mask], axis=None),
@@ -160,4 +161,4 @@ if __name__ == "__main__":
             simulate_cohort(Path(scratch, "timed"), TIMED_PEOPLE)
             print(f"{TIMED_PEOPLE} maps took {time.process_time() - start:.1f} CPU seconds")
             large = simulate_cohort(Path(scratch, "large"), dict.fromkeys(GROUPS, args.per_group))
-            print(effects(large).round(2).to_string())
+            print(effects(large).to_string(float_format="%.2f"))

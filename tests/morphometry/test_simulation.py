@@ -7,9 +7,8 @@ from scipy import ndimage
 
 from tbm_helpers import storage
 from tbm_helpers.data.atlas import Atlas
-from tbm_helpers.data.loading import load_cohort
 from tbm_helpers.errors import InputError
-from tbm_helpers.morphometry.simulation import population
+from tbm_helpers.morphometry.simulation import anatomy, population
 from tbm_helpers.morphometry.simulation.cohorts import group_sizes, simulate_cohort, simulate_scan
 from tbm_helpers.morphometry.simulation.flow import moser_flow
 
@@ -56,6 +55,12 @@ def large(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def controls():
+    brain, rng = population.brain(2), np.random.default_rng(0)
+    return np.array([brain.log_jacobian(population.draw_person("CN", 1, rng), rng) for _ in range(30)])
+
+
+@pytest.fixture(scope="module")
 def scan():
     return simulate_scan("AD", seed=0, voxel_mm=2)
 
@@ -81,7 +86,9 @@ def test_the_true_effect_map_is_the_difference_between_the_groups(large):
     truth = nib.load(folder / "reference/true_effect_AD.nii.gz").get_fdata()
     seen = np.log(jacobians[diagnosis == "AD"]).mean(0) - np.log(jacobians[diagnosis == "CN"]).mean(0)
     assert (seen * truth).sum() / (truth**2).sum() == pytest.approx(1, abs=0.15)
-    assert np.abs(seen[truth == 0]).max() < 5 * 0.28 * np.sqrt(2 / 300)
+    untouched = (truth == 0) & population.brain(8).mask
+    standard_error = np.log(jacobians[:, untouched]).std(0) * np.sqrt(2 / 300)
+    assert np.abs(seen[untouched] / standard_error).max() < 5
 
 
 def test_without_an_effect_the_groups_are_one_population(tmp_path):
@@ -90,18 +97,45 @@ def test_without_an_effect_the_groups_are_one_population(tmp_path):
     assert not nib.load(small(tmp_path, effect=0) / "reference/true_effect_AD.nii.gz").get_fdata().any()
 
 
-def test_amplitude_and_smoothness_are_those_of_real_maps(tmp_path, real_data):
-    def texture(cohort):
-        plane = np.abs(cohort.grid.positions_mm(2) - 12).argmin()
-        rows = cohort.people.query("diagnosis == 'CN'").index
-        values = np.array([cohort.planes(row, [(2, plane)])[0] for row in rows])
-        values, mask = values - values.mean(0), cohort.mask[..., plane]
-        both = {step: mask[step:] & mask[:-step] for step in (2, 4, 6)}
-        pairs = [(values[:, step:][:, own].ravel(), values[:, :-step][:, own].ravel()) for step, own in both.items()]
-        return [np.median(values.std(0, ddof=1)[mask]), *(np.corrcoef(*pair)[0, 1] for pair in pairs)]
+def test_controls_vary_as_real_brains_do_that_took_no_part_in_the_fit(controls):
+    """The figures are those of the 14 younger people in docs/simulation.md."""
+    mask = population.brain(2).mask
+    residuals = (controls - controls.mean(0)) / np.sqrt(1 - 1 / len(controls))
 
-    simulated = load_cohort(simulate_cohort(tmp_path, {"CN": 30, "AD": 5}))
-    assert texture(simulated) == pytest.approx(texture(load_cohort(real_data / "oasis-tbm")), abs=0.05)
+    def correlation(one, other):
+        both = mask[one] & mask[other]
+        return np.corrcoef(residuals[:, one][:, both].ravel(), residuals[:, other][:, both].ravel())[0, 1]
+
+    assert residuals[:, mask].std() == pytest.approx(0.29, abs=0.03)
+    assert correlation(np.s_[3:], np.s_[:-3]) == pytest.approx(0.67, abs=0.04)  # 6 mm
+    assert correlation(np.s_[6:], np.s_[:-6]) == pytest.approx(0.28, abs=0.04)  # 12 mm
+    assert correlation(np.s_[39:0:-1], np.s_[41:]) == pytest.approx(0.33, abs=0.05)  # left against right
+
+
+def test_controls_have_the_ventricles_of_real_older_brains_in_a_brain_of_the_templates_size(controls):
+    brain = population.brain(2)
+    assert np.exp(controls[:, brain.atlas.mask("lateral_ventricle")]).mean() == pytest.approx(2.6, rel=0.2)
+    assert np.exp(controls[:, brain.mask]).mean() == pytest.approx(1, abs=0.03)
+
+
+@pytest.mark.parametrize("voxel_mm", [2, 4, 8])
+def test_each_scale_has_the_correlations_of_its_gaussian_whatever_the_voxels(voxel_mm):
+    brain = population.brain(voxel_mm)
+    x, y = brain.grid.positions_mm(0), brain.grid.positions_mm(1)
+    for scale, (sideways, lengthways, _) in zip(anatomy.SCALES, brain.anatomy.kernels, strict=True):
+        expected = np.exp(-(((y[:, None] - y) / scale.width_mm) ** 2) / 4)
+        np.testing.assert_allclose(lengthways @ lengthways.T, expected, atol=0.02)
+        assert (sideways[x == -48] @ sideways[x == 48].T).item() == pytest.approx(scale.symmetry, abs=0.01)
+
+
+@pytest.mark.parametrize("voxel_mm", [2, 8])
+def test_a_map_has_exactly_its_persons_regional_volumes(voxel_mm):
+    brain, rng = population.brain(voxel_mm), np.random.default_rng(0)
+    person = population.Person(75, "F", np.array([0.5, 1.3, 0.4, 0.9, 3.0]))
+    jacobian = np.exp(brain.log_jacobian(person, rng))
+    regions = [brain.atlas.mask(*change.regions, side=change.side) for change in population.CHANGES.values()]
+    volumes = [jacobian[region].mean() for region in regions] / brain.usual_volumes
+    np.testing.assert_allclose(volumes, person.volumes, rtol=1e-3)
 
 
 def test_maps_are_positive_marked_simulated_and_one_in_the_background(large):
@@ -158,7 +192,7 @@ def test_an_interrupted_simulation_is_no_cohort_until_it_is_run_again(tmp_path, 
         return real(path)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr("tbm_helpers.data.grid.atomic", full_disk)
+        patch.setattr("tbm_helpers.storage.atomic", full_disk)
         small(tmp_path / "a", jobs=1)
     assert not (tmp_path / "a/participants.tsv").exists()
     assert contents(small(tmp_path / "a")) == contents(small(tmp_path / "b"))
@@ -176,6 +210,17 @@ def test_another_simulation_is_not_overwritten(tmp_path):
     before = contents(small(tmp_path))
     with pytest.raises(InputError, match="not from this simulation"):
         small(tmp_path, seed=1)
+    assert contents(tmp_path) == before
+
+
+def test_a_half_written_folder_is_not_finished_with_another_anatomy(tmp_path, monkeypatch):
+    small(tmp_path)
+    for name in ("participants.tsv", "sim-009_jacobian.nii.gz"):
+        (tmp_path / name).unlink()
+    before = contents(tmp_path)
+    monkeypatch.setitem(anatomy.ZONES, "cortex", anatomy.Zone(0, (0.1, 0.1, 0.1)))
+    with pytest.raises(InputError, match="another version"):
+        small(tmp_path)
     assert contents(tmp_path) == before
 
 

@@ -23,18 +23,18 @@ class Zone(NamedTuple):
     sd: tuple[float, ...]  # of log J at each of SCALES
 
 
-SCALES = (Scale(2.6, 0.59), Scale(5.4, 0.00), Scale(9.2, 1.00))
+SCALES = (Scale(2.7, 0.76), Scale(5.5, 0.00), Scale(9.5, 1.00))
 ZONES = {
     "cortex": Zone(-0.25, (0.0, 0.32, 0.13)),
-    "white matter": Zone(-0.12, (0.0, 0.24, 0.13)),
+    "white matter": Zone(-0.12, (0.04, 0.24, 0.13)),
     "surface": Zone(0.12, (0.0, 0.32, 0.13)),
-    "hindbrain": Zone(-0.11, (0.02, 0.15, 0.14)),
-    "fissures": Zone(0.38, (0.09, 0.08, 0.05)),
-    "near the deep structures": Zone(-0.20, (0.26, 0.1, 0.1)),
-    "beside the deep structures": Zone(-0.06, (0.23, 0.15, 0.12)),
-    "deep grey matter": Zone(-0.38, (0.24, 0.0, 0.07)),
-    "cisterns": Zone(0.63, (0.42, 0.0, 0.0)),
-    "ventricles": Zone(1.69, (0.16, 0.08, 0.0)),
+    "hindbrain": Zone(-0.11, (0.07, 0.15, 0.13)),
+    "fissures": Zone(0.39, (0.0, 0.06, 0.05)),
+    "near the deep structures": Zone(-0.19, (0.22, 0.15, 0.04)),
+    "beside the deep structures": Zone(-0.05, (0.21, 0.14, 0.1)),
+    "deep grey matter": Zone(-0.37, (0.22, 0.0, 0.07)),
+    "cisterns": Zone(0.33, (0.54, 0.34, 0.0)),
+    "ventricles": Zone(1.70, (0.16, 0.0, 0.0)),
 }
 EDGE_MM = 2.5  # a registration blurs a region's change over its border
 
@@ -84,20 +84,25 @@ class Anatomy:
     mean: np.ndarray
     sd: np.ndarray  # [scales, X, Y, Z]
     kernels: tuple[tuple[np.ndarray, ...], ...]  # for each scale and axis
+    mask: np.ndarray
 
     @classmethod
-    def of(cls, grid: Grid, shares: np.ndarray) -> "Anatomy":
+    def of(cls, grid: Grid, t1: np.ndarray, atlas: Atlas, mask: np.ndarray) -> "Anatomy":
+        shares = zone_shares(grid, t1, atlas, mask)
         means, sds = (np.array(figures, np.float32) for figures in zip(*ZONES.values(), strict=True))
         kernels = tuple(tuple(_kernel(grid, scale, axis) for axis in range(3)) for scale in SCALES)
-        return cls(np.tensordot(means, shares, 1), np.sqrt(np.tensordot(sds.T**2, shares, 1)), kernels)
+        return cls(np.tensordot(means, shares, 1), np.sqrt(np.tensordot(sds.T**2, shares, 1)), kernels, mask)
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
-        field = self.mean.copy()
+        field = np.zeros_like(self.mean)
         for sd, (x, y, z) in zip(self.sd, self.kernels, strict=True):
             white = rng.standard_normal((x.shape[1], y.shape[1], z.shape[1]), dtype=np.float32)
             noise = y @ np.tensordot(x, white, 1) @ z.T
             noise *= sd
             field += noise
+        # Real maps don't differ in the size of the whole brain, since the affine takes that out.
+        field -= field[self.mask].mean()
+        field += self.mean
         return field
 
 
@@ -116,4 +121,7 @@ def _kernel(grid: Grid, scale: Scale, axis: int) -> np.ndarray:
         angle = np.arcsin(scale.symmetry) / 2
         weights = np.cos(angle) * weights + np.sin(angle) * weights[:, ::-1]
     weights = weights[:, weights.any(axis=0)]
+    if spacing < grid.voxel_mm[axis]:  # the same covariance, from one draw for each voxel
+        weights = np.linalg.cholesky(weights @ weights.T)
+        weights *= np.abs(weights) > 1e-6
     return (weights / np.linalg.norm(weights, axis=1, keepdims=True)).astype(np.float32)

@@ -95,6 +95,8 @@ def simulate_scan(diagnosis: str = "AD", seed: int = 0, voxel_mm: float = 2.0) -
         raise InputError(f"Cannot simulate the diagnosis {diagnosis!r}. Choose CN, MCI or AD.")
     brain, rng = population.brain(voxel_mm), _generator(seed, 1)
     wanted = np.exp(brain.log_jacobian(population.draw_person(diagnosis, 1.0, rng), rng))
+    # The grid keeps its volume, so the space around the brain gives up what the brain gains.
+    wanted[~brain.mask] *= (wanted.size - wanted[brain.mask].sum()) / wanted[~brain.mask].sum()
     moved = moser_flow(wanted) - np.indices(wanted.shape, dtype=np.float32)
     displacement = np.moveaxis(moved * voxel_mm, 0, -1)
     t1 = ndimage.map_coordinates(np.asarray(brain.template.dataobj), moser_flow(wanted, inverse=True), order=1)
@@ -124,7 +126,10 @@ def _claim(out: Path, recipe: dict[str, Any]) -> None:
     except (OSError, ValueError):
         same = False
     if not same:
-        raise InputError(f"{out} holds files that are not from this simulation. Choose a new or empty folder.")
+        raise InputError(
+            f"{out} holds files that are not from this simulation: other data, or maps simulated with other settings "
+            "or by another version. Choose a new or empty folder."
+        )
 
 
 def _marked(grid: Grid, values: np.ndarray) -> Nifti1Image:

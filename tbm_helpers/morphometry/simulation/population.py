@@ -14,7 +14,7 @@ from tbm_helpers import paper
 from tbm_helpers.data.atlas import Atlas, cerebra, icbm152, resample
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.errors import InputError
-from tbm_helpers.morphometry.simulation.anatomy import Anatomy, blurred, zone_shares
+from tbm_helpers.morphometry.simulation.anatomy import Anatomy, blurred
 from tbm_helpers.reading import GROUPS
 
 DEMOGRAPHICS = paper.COHORTS["model2"]
@@ -151,5 +151,5 @@ def brain(voxel_mm: float) -> Brain:
     reach = np.flatnonzero(patterns.any(axis=0))
     members = tuple(np.flatnonzero(region) for region in regions)
     spread = patterns.reshape(len(CHANGES), -1)[:, reach]
-    anatomy = Anatomy.of(grid, zone_shares(grid, np.asarray(template.dataobj), atlas, mask))
+    anatomy = Anatomy.of(grid, np.asarray(template.dataobj), atlas, mask)
     return Brain(grid, template, atlas, mask, anatomy, reach, spread, members)
