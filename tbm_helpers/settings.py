@@ -171,7 +171,7 @@ PROFILES: dict[str, dict[str, Any]] = {
         "repeats": 1,
         "width": 0.25,
     },
-    "demo": {"width": 0.25},
+    "demo": {"width": 0.25, "epochs": 12, "learning_rate": 1e-3},
     "full": {"folds": 5, "epochs": 12, "permutations": 5000, "repeats": 5, "weights": "hub"},
     "paper": {
         "subjects": sum(group.subjects for group in paper.COHORTS["model1"].values()),
