@@ -1,5 +1,6 @@
 """A notebook's handle on its run: the settings, the cohort, and the results that it reads and writes."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -26,7 +27,7 @@ from tbm_helpers.run.comparing import attempts, summarise
 from tbm_helpers.run.folder import RunFolder
 from tbm_helpers.run.kernels import Kernel
 from tbm_helpers.run.maps import open_maps
-from tbm_helpers.run.results import Results, result_names
+from tbm_helpers.run.results import AGAIN, NOTEBOOK, Results, result_names
 from tbm_helpers.run.series import KERNEL_LOG, run_notebook, series
 from tbm_helpers.run.sharing import wait_for_earlier
 from tbm_helpers.settings import Machine, Settings, Training, without_none
@@ -210,6 +211,11 @@ class Run:
     def _require_finished(self) -> None:
         if self._unfinished:
             raise InputError(f"The fit of {self._unfinished} has not finished. Run its cell again before this one.")
+
+    def try_again(self) -> None:
+        """Have the next `tbm run` execute this notebook again, because something that it lacked may be there then."""
+        with self.saved.replacing(f"{AGAIN}{os.environ.get(NOTEBOOK, '')}", "", {}, []):
+            pass
 
     def path(self, name: str) -> Path:
         """A place in the results' folder, for a file that depends on no network."""

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 NOTEBOOK = "TBM_NOTEBOOK"  # the environment variable that tells a headless kernel which notebook it runs
+AGAIN = "again/"  # an output whose name starts with this keeps its notebook from counting as done
 TABLES = ("predictions.csv", "results.csv")
 
 

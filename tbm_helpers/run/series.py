@@ -20,7 +20,7 @@ from tbm_helpers.learning.training.pool import Pool
 from tbm_helpers.progress import announce
 from tbm_helpers.run.folder import RunFolder, project_folder
 from tbm_helpers.run.maps import open_folder, open_maps
-from tbm_helpers.run.results import Results
+from tbm_helpers.run.results import AGAIN, Results
 from tbm_helpers.run.sharing import Turns, offering
 from tbm_helpers.settings import Machine, Settings
 from tbm_helpers.storage import atomic, code_digest, digest
@@ -179,7 +179,7 @@ def _finished(notebook: Path, results: Results, typed: dict[str, Any]) -> bool:
     done = results.read("notebooks").get(notebook.stem, {})
     if done.get("version") != _version(notebook, results, typed) or not (results.folder / notebook.name).exists():
         return False
-    return bool(done["wrote"].items() <= results.keys().items())
+    return done["wrote"].items() <= results.keys().items() and not any(n.startswith(AGAIN) for n in done["wrote"])
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Taking a saliency method's maps of single slices back into the volume. Notebook 11 holds the methods."""
 
 import numpy as np
+import pandas as pd
 
 from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.data.grid import AXES
@@ -10,17 +11,22 @@ from tbm_helpers.learning.slices import Recipe, SliceSet
 def group_maps(maps: np.ndarray, tested: SliceSet, cohort: Cohort) -> dict[str, np.ndarray]:
     """Each group's mean map on the cohort's grid, in units of its mean over the part of the brain that is sliced.
 
-    `maps` has a picture of any size for each row of `tested`.
+    `maps` has a picture of any size for each row of `tested`, or a stack of them where a row is a scan. Evidence
+    against the diagnosis is left out of the mean map.
     """
     covered, volumes = sliced_brain(tested.recipe, cohort), {}
     for group in tested.groups:
-        own = tested.table[tested.table.diagnosis == group].groupby(["axis", "index"]).groups
-        blank = np.zeros(maps.shape[1:], np.float32)
-        rows = (own.get((AXES[axis], index)) for axis, index in tested.recipe.cuts)
-        mean = np.stack([blank if each is None else maps[each].mean(axis=0) for each in rows])
-        volume = in_volume(mean, tested.recipe, cohort.grid.shape) * covered
+        own = (tested.table.diagnosis == group).to_numpy()
+        mean = maps[own].mean(axis=0) if maps.ndim == 4 else _mean_by_plane(maps[own], tested.table[own], tested.recipe)
+        volume = in_volume(mean.clip(0), tested.recipe, cohort.grid.shape) * covered
         volumes[group] = volume / (volume[covered].mean() or 1)
     return volumes
+
+
+def _mean_by_plane(maps: np.ndarray, table: pd.DataFrame, recipe: Recipe) -> np.ndarray:
+    by_plane, blank = table.groupby(["axis", "index"]).indices, np.zeros(maps.shape[1:], np.float32)
+    rows = (by_plane.get((AXES[axis], index)) for axis, index in recipe.cuts)
+    return np.stack([blank if each is None else maps[each].mean(axis=0) for each in rows])
 
 
 def in_volume(pictures: np.ndarray, recipe: Recipe, shape: tuple[int, ...]) -> np.ndarray:

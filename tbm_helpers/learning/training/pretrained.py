@@ -1,7 +1,9 @@
 """MobileNet and Xception with ImageNet weights. Neither runs without its weights."""
 
 import re
-from collections.abc import Callable
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +20,7 @@ FILES = {
 }
 # Halving 97 or 225 always leaves an odd side, where Keras pads exactly as PyTorch did when MobileNet was trained.
 SMALL_SIDE, LARGE_SIDE = 97, 225
+SILENT_SECONDS = 20  # after which a server counts as out of reach
 IMAGENET_MEAN, IMAGENET_SD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
 
@@ -85,7 +88,8 @@ def find_backbones(source: str) -> tuple[list[Backbone], dict[str, str]]:
             continue
         try:
             backbone = Backbone(name, _from_hub(name) if source == "hub" else str(Path(source, FILES[name])))
-            load(backbone.weights, SMALL_SIDE)
+            with _time_limit():
+                load(backbone.weights, SMALL_SIDE)
             found.append(backbone)
         except Exception as error:  # Keras reports a failed download as a bare Exception
             if source != "hub":
@@ -94,6 +98,17 @@ def find_backbones(source: str) -> tuple[list[Backbone], dict[str, str]]:
                 ) from error
             missing[name] = "its weights could not be downloaded; put them in a folder and name it with `weights`"
     return found, missing
+
+
+@contextmanager
+def _time_limit() -> Iterator[None]:
+    """Keras' download has none, and a firewall that drops packets would hold a batch job for ever."""
+    before = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(SILENT_SECONDS)
+    try:
+        yield
+    finally:
+        socket.setdefaulttimeout(before)
 
 
 def _from_hub(name: str) -> str:
