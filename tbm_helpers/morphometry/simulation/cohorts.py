@@ -11,6 +11,7 @@ from isal import igzip
 from joblib import Parallel, delayed
 from nibabel import Nifti1Image
 from scipy import ndimage
+from threadpoolctl import threadpool_limits
 
 from tbm_helpers import storage
 from tbm_helpers.data.files.survey import SIMULATED
@@ -83,7 +84,8 @@ def simulate_cohort(
         brain = population.brain(voxel_mm)
         _write_reference(out / "reference", brain, effect)
         tasks = progress(missing, doing="Simulating", unit="maps")
-        Parallel(jobs or -1, prefer="threads")(delayed(_write_map)(brain, *task) for task in tasks)
+        with threadpool_limits(1):  # the threads of BLAS would spend their time waiting for ours
+            Parallel(jobs or -1, prefer="threads")(delayed(_write_map)(brain, *task) for task in tasks)
     if not (out / "participants.tsv").exists():
         storage.write_table(out / "participants.tsv", pd.DataFrame(rows))
     return out
