@@ -36,7 +36,7 @@ def alexnet(shape: tuple[int, ...], **settings: Any) -> Any:
     """Notebook 05's network, compiled."""
     from notebook_cells import network_of
 
-    return network_of("05", SimpleNamespace(shape=shape, groups=["CN", "MCI", "AD"]), **settings)
+    return network_of("05", SimpleNamespace(shape=shape, groups=["CN", "MCI", "AD"]), profile="full", **settings)
 
 
 def default_alexnet(shape: tuple[int, ...]) -> Any:
@@ -67,13 +67,13 @@ def our_rate(shape: tuple[int, ...], count: int, changes: dict[str, Any]) -> flo
     """All the workers together, each on a fit of its own, as in a run. Validation is timed too."""
     from tbm_helpers import Settings, SliceSet, Split, Store, fit_network
     from tbm_helpers.learning.slices import Recipe
-    from tbm_helpers.learning.training.devices import choose_devices, count_gpus
+    from tbm_helpers.learning.training.devices import choose_devices
 
     rows, settings = np.arange(count + 6), Settings(**changes)
     table = pd.DataFrame({"participant_id": rows.astype(str), "diagnosis": np.resize(["CN", "MCI", "AD"], len(rows))})
     recipe = Recipe("axial", (), (), "fixed", shape[0], True, False, "", channels=shape[2])
     slices = SliceSet(np.random.default_rng(0).random((len(rows), *shape[:2]), np.float32), table, recipe)
-    workers = len(choose_devices(settings, count_gpus()))
+    workers = len(choose_devices(settings))
     splits = [Split(np.roll(rows[6:], fold), rows[:3], rows[3:6], "subject", 0, fold) for fold in range(workers)]
     with tempfile.TemporaryDirectory() as folder:
         work = (alexnet(shape, **changes), slices, splits, Store(Path(folder)))

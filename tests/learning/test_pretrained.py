@@ -1,4 +1,5 @@
 import shutil
+import socket
 
 import numpy as np
 import pytest
@@ -70,3 +71,17 @@ def test_without_weights_a_network_is_left_out_and_a_damaged_file_is_named(tmp_p
     (tmp_path / pretrained.FILES["xception"]).write_bytes(b"half a download")
     with pytest.raises(InputError, match=r"notop\.h5: not xception's weights"):
         pretrained.find_backbones(str(tmp_path))
+
+
+def test_a_server_that_never_answers_does_not_hold_the_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(pretrained, "LOADERS", {"xception": pretrained.xception})
+    monkeypatch.setattr(pretrained, "SILENT_SECONDS", 0.2)
+    monkeypatch.setenv("KERAS_HOME", str(tmp_path))
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"http://127.0.0.1:{silent.getsockname()[1]}/weights.h5"
+        monkeypatch.setattr("keras.src.applications.xception.WEIGHTS_PATH_NO_TOP", address)
+        monkeypatch.setattr("keras.src.backend.config._KERAS_DIR", str(tmp_path))
+        found, missing = pretrained.find_backbones("hub")
+        silent.settimeout(0)
+        assert b"GET /weights.h5" in silent.accept()[0].recv(100)
+    assert not found and "could not be downloaded" in missing["xception"]

@@ -113,3 +113,16 @@ def test_slices_that_only_graze_the_hippocampus_are_not_called_temporal(simulate
     grazing = plan_slices(simulated, "axial", first_mm=-6, spacing_mm=4)
     assert simulated.atlas.mask("hippocampus")[:, :, grazing.cuts[0][1]].any()
     assert plan_slices(simulated).temporal and not grazing.temporal
+
+
+@pytest.mark.parametrize(("view", "centre"), [("axial", -15), ("coronal", -22.5)])
+def test_a_closer_stack_keeps_its_centre_on_the_hippocampus(simulated, view, centre):
+    slices = make_slices(simulated, view, spacing_mm=2)
+    assert slices.recipe.temporal and slices.table.position_mm.mean() == pytest.approx(centre, abs=2)
+
+
+def test_planes_that_are_taken_out_leave_the_recipe_too(simulated):
+    slices = make_slices(simulated, "axial")
+    top = slices.take(slices.table.position_mm > 10)
+    assert top.stacked().pixels.shape[:2] == (30, top.table["index"].nunique())
+    assert not top.recipe.temporal and top.recipe.note == "The axial slices at +14, +18 mm."

@@ -1,3 +1,4 @@
+import os
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -10,9 +11,8 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score
 import tbm_helpers as tbm
 from tbm_helpers import InputError, Settings, Store, fit_network, keras, layer_table, make_slices, make_splits
 from tbm_helpers.learning.evaluation.held_out import probabilities
-from tbm_helpers.learning.training import epochs
+from tbm_helpers.learning.training import devices, epochs, pool
 from tbm_helpers.learning.training.architecture import architecture_key
-from tbm_helpers.learning.training.devices import choose_devices
 from tbm_helpers.learning.training.trained import load_start
 
 layers = keras.layers
@@ -56,12 +56,19 @@ def weights_of(trained):
     return np.concatenate([each.ravel() for each in trained.fits[0].classifier().network.get_weights()])
 
 
+def learn(learner, slices, checkpoint, seed=0, **changes):
+    (split,) = make_splits(slices, seed=seed)
+    parts = [(slices.pixels[rows], slices.targets[rows]) for rows in (split.train, split.validation)]
+    history = learner.train(*parts, epochs.Training(**PLAN | changes), checkpoint)
+    return history.drop(columns="seconds"), learner.network.get_weights()
+
+
 def of_shape(*shape):
     return SimpleNamespace(shape=shape, groups=["CN", "MCI", "AD"])
 
 
 def test_alexnet_has_the_published_activation_sizes():
-    table = layer_table(network_of("05", of_shape(227, 227, 3))).set_index("layer")
+    table = layer_table(network_of("05", of_shape(227, 227, 3), width=1)).set_index("layer")
     sides = {"conv1": 55, "pool1": 27, "conv2": 27, "pool2": 13, "conv5": 13, "pool5": 6}
     assert [int(text.split()[0]) for text in table.output[list(sides)]] == list(sides.values())
     assert table.parameters[["conv1", "dense"]].tolist() == [11 * 11 * 3 * 96 + 96, 9216 * 4096 + 4096]
@@ -81,7 +88,7 @@ def test_alexnet_finds_a_planted_effect_in_people_it_has_not_seen(tmp_path):
     cohort = tbm.load_cohort(tbm.simulate_cohort(tmp_path / "maps", {"CN": 50, "AD": 50}, voxel_mm=4, effect=2))
     slices = make_slices(cohort, "axial", first_mm=-30, axial_slices=4)
     splits = make_splits(slices, "subject", test_fraction=0.3)
-    found = fit_network("alexnet", network_of("05", slices), slices, splits, Store(tmp_path), epochs=8)
+    found = fit_network("alexnet", network_of("05", slices), slices, splits, Store(tmp_path), epochs=12)
     auc = tbm.pick(tbm.score(found.predictions), "alexnet", level="subject", metric="auc")
     assert auc.leaked_subjects == 0 and auc.value > 0.85 and auc.ci_low > 0.6
 
@@ -144,11 +151,9 @@ def test_a_fit_stopped_by_a_full_disk_resumes_to_the_unbroken_result(slices, tra
 
     def fit(checkpoint, python_seed):
         keras.utils.set_random_seed(python_seed)  # as another thread of a Dask worker might
-        network, split = load_start(trained.start), trained.fits[0].split
-        parts = [(slices.pixels[rows], slices.targets[rows]) for rows in (split.train, split.validation)]
-        history = epochs.train(network, *parts, epochs.Training(**PLAN), tmp_path / checkpoint)
-        return history.drop(columns="seconds"), network.get_weights()
+        return learn(epochs.Learner(load_start(trained.start)), slices, tmp_path / checkpoint)
 
+    monkeypatch.setattr(epochs, "CHECKPOINT_BYTES_A_SECOND", np.inf)
     unbroken = fit("unbroken.npz", 1)
     monkeypatch.setattr(epochs.np, "savez", fill_up)
     with pytest.raises(OSError, match="No space"):
@@ -157,6 +162,25 @@ def test_a_fit_stopped_by_a_full_disk_resumes_to_the_unbroken_result(slices, tra
     assert saves == [1, 2, 3, 3]
     pd.testing.assert_frame_equal(resumed[0], unbroken[0], check_exact=True)
     assert all(map(np.array_equal, resumed[1], unbroken[1]))
+
+
+def test_a_worker_that_has_trained_other_folds_gives_what_a_new_one_would(slices, trained, tmp_path):
+    used, new = (epochs.Learner(load_start(trained.start)) for _ in range(2))
+    learn(used, slices, tmp_path / "other.npz", seed=1, epochs=2)
+    second, first = (learn(each, slices, tmp_path / f"{id(each)}.npz", cosine_decay=False) for each in (used, new))
+    pd.testing.assert_frame_equal(second[0], first[0], check_exact=True)
+    assert all(map(np.array_equal, second[1], first[1]))
+
+
+def test_no_checkpoint_is_written_before_its_size_has_been_earned(slices, trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(epochs, "CHECKPOINT_BYTES_A_SECOND", 1)
+    learn(epochs.Learner(load_start(trained.start)), slices, tmp_path / "fit.npz")
+    assert [path.name for path in tmp_path.iterdir()] == ["fit.csv"]
+
+
+def test_the_learning_rate_follows_keras_own_cosine_decay():
+    theirs = keras.optimizers.schedules.CosineDecay(1 / 4, 36, warmup_target=1.0, warmup_steps=4)
+    assert epochs.cosine_shares(40) == pytest.approx([float(theirs(step)) for step in range(40)], abs=1e-6)
 
 
 def test_a_fit_is_reused_until_its_pixels_network_split_or_settings_change(slices, train, trained):
@@ -213,8 +237,44 @@ def test_what_cannot_be_trained_as_asked_is_refused(slices, train, mistake, mess
         train(**mistake(slices))
 
 
-def test_each_gpu_gets_one_worker_and_insisting_on_a_missing_one_stops():
-    assert choose_devices(Settings(), gpus=2) == ["gpu:0", "gpu:1"]
-    assert choose_devices(Settings(device="cpu", jobs=1), gpus=2) == ["cpu:0"]
-    with pytest.raises(InputError, match="sees no GPU"):
-        choose_devices(Settings(device="gpu"), gpus=0)
+@pytest.fixture
+def gpu_box(monkeypatch, tmp_path):
+    """NVIDIA's driver, and a Keras that lists the GPUs which it is allowed to see, out of four."""
+    (tmp_path / "keras.py").write_text(
+        "import os, types\n"
+        "seen = os.environ.get('CUDA_VISIBLE_DEVICES', '0,1,2,3').split(',')\n"
+        "distribution = types.SimpleNamespace(list_devices=lambda: [f'gpu:{n}' for n in seen if n])\n"
+    )
+    monkeypatch.setattr(devices, "_has_driver", lambda: True)
+    monkeypatch.setattr(
+        os, "environ", {k: v for k, v in os.environ.items() if k not in (devices.GIVEN, devices.VISIBLE)}
+    )
+    monkeypatch.chdir(tmp_path)
+    devices.find_gpus.cache_clear()
+    yield tmp_path / "keras.py"
+    devices.find_gpus.cache_clear()
+
+
+@pytest.mark.parametrize(("given", "gpus"), [({}, list("0123")), ({"CUDA_VISIBLE_DEVICES": "2,3"}, ["2", "3"])])
+def test_a_notebook_sees_no_gpu_and_each_one_that_the_job_was_given_gets_a_worker(gpu_box, given, gpus):
+    os.environ.update(given)
+    tbm.open_run(profile="smoke")
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == ""
+    assert devices.choose_devices(Settings()) == gpus
+    assert devices.choose_devices(Settings(jobs=2 * len(gpus))) == 2 * gpus
+    assert devices.choose_devices(Settings(device="cpu", jobs=1)) == [""]
+
+
+def test_a_worker_sees_only_its_own_gpu():
+    workers = pool.Pool(["2", "3"])
+    assert workers.call(os.getenv, "CUDA_VISIBLE_DEVICES") == "3"
+    workers.stop()
+
+
+def test_when_cuda_does_not_load_tensorflows_reason_is_shown(gpu_box):
+    gpu_box.unlink()
+    if devices.find_gpus()[0]:
+        pytest.skip("this machine has a GPU")
+    with pytest.raises(InputError, match=r"(?s)sees no GPU.*libcud"):
+        devices.choose_devices(Settings(device="gpu"))
+    assert "libcud" in devices.describe(Settings())

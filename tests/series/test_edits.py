@@ -11,10 +11,11 @@ from jupyter_client.manager import start_new_kernel
 
 import tbm_helpers
 from tbm_helpers import Classifier
+from tbm_helpers.learning.training.fitting import KEPT
 from tbm_helpers.learning.training.trained import Trained
 from tbm_helpers.storage import read_own_table
 
-NARROWER = {"Dense(4096,": "Dense(77,", "Dropout(0.5,": "Dropout(0.1,"}
+NARROWER = {"Dense(scaled(4096),": "Dense(77,", "Dropout(0.5,": "Dropout(0.1,"}
 
 
 def edit(project, number, changes):
@@ -28,7 +29,7 @@ def edit(project, number, changes):
 
 def executed(finished):
     assert finished.returncode == 0, finished.stderr
-    return re.findall(r"\] (\d\d)_\w+: \d+ s", finished.stdout)
+    return sorted(re.findall(r"\] (\d\d)_\w+: \d+ s", finished.stdout))
 
 
 def saved(folder, name):
@@ -134,17 +135,16 @@ def test_by_hand_an_interrupted_fit_saves_nothing_and_later_notebooks_report_the
         for old, new in NARROWER.items():  # edited in the kernel only, not saved
             cells[kernel.find(old)] = cells[kernel.find(old)].replace(old, new)
         shown, error = kernel.run(cells)
-        assert error is None and "earlier 1" in shown and "units=4096" in shown and "units=77" in shown
+        assert error is None and "earlier 1" in shown and "units=1024" in shown and "units=77" in shown
         finished = (lab / "results.csv").read_bytes()
 
         longer = cells[0].replace("epochs = None", "epochs = 500")
         shown, error = kernel.run([longer, *cells[1 : fit + 1]], interrupt_at=r"fit 1 of 2 at epoch \d.*")
         assert "epochs=500" in shown and re.search(r"\d\d:\d\d left", shown) and "image/png" in shown
-        assert error == ["Stopped. Every finished epoch is kept. Run this cell again to go on from there."]
+        assert error == [f"Stopped. {KEPT} Run this cell again to go on from there."]
         for later in cells[fit + 1 :]:
             assert kernel.run([later])[1] == ["The fit of model3 has not finished. Run its cell again before this one."]
         assert (lab / "results.csv").read_bytes() == finished
-        assert list(project.glob("papermill_runs/.tbm_store/fits/*.npz"))
 
         assert "epochs=1," in kernel.run(cells[:2])[0]  # the setting was taken out again, and is gone
         (mistake,) = kernel.run([cells[0].replace("labels = None", 'labels = "x.csv"'), cells[1]])[1]
@@ -167,6 +167,29 @@ def test_both_exercises_of_11_run_and_the_maps_carry_their_own_networks_name(tbm
     assert executed(tbm("run", "--profile", "smoke", cwd=project)) == ["11", "12"]
     page = (run / "report.html").read_text()
     assert "maps of model3, split by slice" in page and "maps of model2" not in page
+
+
+def test_a_notebook_that_is_run_for_another_keeps_its_own_first_cell(project):
+    project, run = project
+    with Kernel(project, "06") as kernel:
+        first = kernel.cells[0].replace("epochs = None", "epochs = 3")
+        assert kernel.run([first, kernel.cells[1]])[1] is None
+    assert saved(run / "lab", "model1").settings["epochs"] == 1
+
+
+def test_a_notebook_of_ones_own_starts_last_shows_its_plots_and_can_ask_to_be_run_again(tbm, project):
+    project, run = project
+    edit(project, "01", {"run = tbm.open_run": "edited = True\nrun = tbm.open_run"})
+    cells = [
+        "import json, matplotlib.pyplot as plt, tbm_helpers as tbm\nrun = tbm.open_run(command_line)\nrun.try_again()",
+        "assert 'version' in json.loads((run.folder / 'notebooks.json').read_text())['01_cohort']\nplt.plot([1, 2])",
+    ]
+    mine = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    mine.metadata["language_info"] = {"name": "python"}
+    nbformat.write(mine, project / "notebooks/13_mine.ipynb")
+    assert executed(tbm("run", "--profile", "smoke", "--only", "01,13", cwd=project)) == ["01", "13"]
+    assert "image/png" in (run / "13_mine.ipynb").read_text()
+    assert executed(tbm("run", "--profile", "smoke", "--only", "01,13", cwd=project)) == ["13"]
 
 
 def test_more_resamples_train_nothing_again(tbm, project):

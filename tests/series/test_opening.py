@@ -35,6 +35,10 @@ def test_the_training_seed_follows_the_seed_unless_it_is_given():
     assert varied.folder == held.folder and varied.settings.splitting == held.settings.splitting
 
 
+def test_a_spacing_that_is_asked_for_makes_another_run_even_if_it_is_the_axial_default():
+    assert Settings(view="coronal").identity() != Settings(view="coronal", spacing_mm=6).identity()
+
+
 def test_a_misspelt_name_is_refused_even_when_it_is_none():
     with pytest.raises(InputError, match="Did you mean 'epochs'"):
         open_run(epoch=None)
@@ -113,20 +117,22 @@ def test_a_run_of_format_1_opens_with_its_networks_and_loses_no_result(format_1)
     results = (format_1 / "run/results.csv").read_bytes()
     run = open_run(out=format_1 / "run")
     (folder,) = format_1.glob("run/models/my_network-*")
-    classifier, then = tbm.Classifier.load(folder), pd.read_csv(format_1 / "run/predictions.csv")
+    classifier, then = tbm.Classifier.load(folder), pd.read_csv(format_1 / "run/format1/predictions.csv")
     then, slices = then[then.model == "my_network"], tbm.make_slices(run.cohort, classifier.recipe)
     now = classifier.predict(slices.take(slices.table.scan.isin(then.scan)).pixels)
     assert now == pytest.approx(then.filter(regex="^p_").to_numpy(), abs=1e-4)
 
     run.score(tbm.largest_class(run.cohort.scans, tbm.make_splits(run.cohort.scans, folds=2)))
     assert (format_1 / "run/format1/results.csv").read_bytes() == results
-    assert "model2" in set(pd.read_csv(format_1 / "run/results.csv").model)
+    assert set(pd.read_csv(format_1 / "run/results.csv").model) == {"largest_class"}
+    assert len(tbm.predict_scans(format_1 / "run/format1", format_1.glob("*.nii.gz"))) == 1
+    assert open_run(out=format_1 / "run").settings.identity() == run.settings.identity()
 
 
 def test_a_run_of_format_1_compares_with_a_new_one(format_1, smoke):
     before = sorted(format_1.rglob("*"))
     settings, results = tbm.compare_runs([format_1 / "run", smoke[0]])
-    assert settings.to_dict("split")["data"] == [["15", "30"], ["6.0", "4.0"]]
+    assert settings.to_dict("split")["data"] == [["15", "30"], ["6.0", "4.0"], ["1.0", "0.25"]]
     assert set(results[results.model == "model2"].run) == {"run", smoke[0].name}
     assert sorted(format_1.rglob("*")) == before
 

@@ -51,8 +51,8 @@ def test_results_hold_both_splits_and_say_who_leaked(smoke):
 
 
 def test_no_model_is_trained_twice(smoke):
-    names = [path.name.split("-fold")[0] for path in (smoke[0] / "models").glob("*-fold*")]
-    assert len(names) == len([path for path in smoke[0].parent.glob(".tbm_store/fits/*") if path.is_dir()]) == 11
+    saved = list((smoke[0] / "models").glob("*-fold*"))
+    assert len(saved) == len([path for path in smoke[0].parent.glob(".tbm_store/fits/*") if path.is_dir()]) > 11
 
 
 def test_a_rerun_does_nothing_and_other_settings_never_overwrite(tbm, smoke):
@@ -65,7 +65,11 @@ def test_a_rerun_does_nothing_and_other_settings_never_overwrite(tbm, smoke):
     assert (folder / "results.csv").stat().st_mtime_ns == before
 
 
-def test_plain_papermill_with_the_same_seed_gives_the_same_results(smoke, tmp_path):
+def test_plain_papermill_gives_the_same_results_whatever_is_in_keras_json(smoke, tmp_path, monkeypatch):
+    theirs = {"backend": "torch", "image_data_format": "channels_first", "floatx": "float16", "epsilon": 0.01}
+    (tmp_path / "keras.json").write_text(json.dumps(theirs))
+    monkeypatch.setenv("KERAS_HOME", str(tmp_path))
+    monkeypatch.delenv("KERAS_BACKEND", raising=False)
     command = [sys.executable, "-m", "papermill", NOTEBOOKS["05"], "out.ipynb", "-p", "profile", "smoke"]
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
     (lab,) = tmp_path.glob("papermill_runs/*/lab")
@@ -117,14 +121,15 @@ def test_a_run_keeps_others_out_and_finishes_the_same_after_a_kill(tbm, smoke, t
     pd.testing.assert_frame_equal(model1(tmp_path / "run"), model1(smoke[0]), check_exact=True)
 
 
-def test_a_failure_names_the_notebook_and_the_cell(tbm, tmp_path):
+@pytest.mark.parametrize(("cell", "cause"), [("1 / 0", "\n\n1 / 0"), ("import os; os._exit(1)", " its kernel was")])
+def test_a_failure_names_the_notebook_and_the_cell(tbm, tmp_path, cell, cause):
     assert tbm("init", ".", cwd=tmp_path).returncode == 0
     path = tmp_path / "notebooks" / NOTEBOOKS["00"].name
     notebook = json.loads(path.read_bytes())
-    notebook["cells"][2]["source"] = "1 / 0"
+    notebook["cells"][2]["source"] = cell
     path.write_text(json.dumps(notebook))
-    failed = tbm("run", "--profile", "smoke", "--only", "0", cwd=tmp_path)
+    failed = tbm("run", "--profile", "smoke", "--only", "0,1", cwd=tmp_path)
     assert failed.returncode == 1
-    assert "00_start_here.ipynb stopped in cell [3]:\n\n1 / 0" in failed.stderr
+    assert f"00_start_here.ipynb stopped in cell [3]:{cause}" in failed.stderr
     assert "Traceback" not in failed.stderr
     assert "has been changed" in tbm("init", ".", cwd=tmp_path).stderr

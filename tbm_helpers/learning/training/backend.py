@@ -21,6 +21,7 @@ finally:
 # Whatever another project left in the user's keras.json, the slices have their channels last, in float32.
 keras.config.set_image_data_format("channels_last")
 keras.config.set_floatx("float32")
+keras.config.set_epsilon(1e-7)
 keras.config.set_dtype_policy("float32")
 
 # It takes the compiling of each new network for a mistake in a loop.

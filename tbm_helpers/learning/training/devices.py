@@ -13,6 +13,7 @@ from tbm_helpers.errors import InputError
 from tbm_helpers.settings import Machine
 
 ENVIRONMENT = {
+    "KERAS_BACKEND": "tensorflow",  # whatever another project left in the user's keras.json
     "TF_ENABLE_ONEDNN_OPTS": "1",  # off by default on AMD processors, where it is the faster choice too
     "TF_CPP_MIN_LOG_LEVEL": "3",
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
@@ -37,7 +38,7 @@ def find_gpus() -> tuple[list[str], str]:
     given = os.environ.get(GIVEN, os.environ.get(VISIBLE, "all"))
     if given == CPU or not _has_driver():
         return [], ""
-    environment = {name: value for name, value in os.environ.items() if name != VISIBLE}
+    environment = ENVIRONMENT | {name: value for name, value in os.environ.items() if name != VISIBLE}
     environment |= {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "dso_loader=1"}
     environment |= {} if given == "all" else {VISIBLE: given}
     asked = subprocess.run([sys.executable, "-c", _COUNT_GPUS], env=environment, capture_output=True, text=True)
