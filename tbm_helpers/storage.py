@@ -1,23 +1,55 @@
-"""Writing files so that a kill or a full disk leaves the old file or the new one, never half of either."""
+"""Writing files so that a kill, a full disk or another writer leaves the old file or the new one, never a mixture."""
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import json
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock, SoftFileLease
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # A spreadsheet runs a cell that starts with one of these as a formula.
 _FORMULA = r"^(?='*[=+\-@\t\r])"
+_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+LEASE_SECONDS = 30.0
+
+
+def locked(path: Path, wait: bool = True) -> AbstractContextManager[object]:
+    """Keep other threads and processes out. Without `wait`, raise `TimeoutError` if one of them holds the lock.
+
+    `flock` ends with its holder, and not while that is only suspended, but some clusters' file systems lack it.
+    There filelock's own fallback would wait for ever for a holder that died on another host, so we take a lease.
+    """
+    try:
+        return FileLock(path, is_singleton=True, fallback_to_soft=False).acquire(blocking=wait)
+    except OSError as error:
+        if error.errno not in _NO_FLOCK:
+            raise
+    return _leased(path.with_name(f"{path.name}.lease"), wait)
+
+
+def _leased(path: Path, wait: bool) -> AbstractContextManager[object]:
+    """A file that its holder keeps renewing. Only a renewal shows that a holder on another host is alive."""
+
+    def last_renewal() -> int | None:
+        with suppress(FileNotFoundError):
+            return path.stat().st_mtime_ns
+        return None
+
+    first = last_renewal()
+    lease = SoftFileLease(path, lease_duration=LEASE_SECONDS, heartbeat_interval=LEASE_SECONDS / 10, is_singleton=True)
+    return lease.acquire(cancel_check=lambda: not wait and last_renewal() not in (first, None))
 
 
 @contextmanager

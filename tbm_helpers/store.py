@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
-from tbm_helpers.storage import atomic, digest
+from tbm_helpers.storage import atomic, digest, locked
 
 
 @dataclass(frozen=True)
@@ -23,7 +21,7 @@ class Store:
         place = self.place(kind, inputs)
         if not place.exists():
             place.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(place.with_suffix(".lock")):
+            with locked(place.with_suffix(".lock")):
                 if not place.exists():
                     with atomic(place) as partial:
                         partial.mkdir()

@@ -11,11 +11,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from tbm_helpers.errors import InputError
 from tbm_helpers.settings import POSITIONS, Settings, Slicing
-from tbm_helpers.storage import digest, read_json, write_json
+from tbm_helpers.storage import digest, locked, read_json, write_json
 from tbm_helpers.store import Store
 
 FORMAT = 2
@@ -71,7 +69,7 @@ class RunFolder:
         return Store(settings.store or (beside if writable else self.folder / STORE))
 
     def update(self, **entries: Any) -> None:
-        with FileLock(self.folder / ".record.lock"):
+        with locked(self.folder / ".record.lock"):
             write_json(self.folder / RECORD, self.record | entries)
 
     def differences(self, settings: Settings, fingerprint: str | None) -> list[str]:
@@ -88,7 +86,7 @@ class RunFolder:
         hardware = {"platform": platform.platform(), "processor": platform.machine(), "cores": os.cpu_count()}
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.folder / ".record.lock"):
+            with locked(self.folder / ".record.lock"):
                 if not self.started:
                     write_json(self.folder / RECORD, record | {"hardware": hardware} | _software())
         except OSError as error:

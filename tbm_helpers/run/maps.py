@@ -6,14 +6,12 @@ import hashlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from filelock import FileLock
-
 from tbm_helpers import paper
 from tbm_helpers.errors import InputError, resumable
 from tbm_helpers.reading import Reading
 from tbm_helpers.run.folder import RunFolder, candidates, claim
 from tbm_helpers.settings import Settings
-from tbm_helpers.storage import read_json, write_json
+from tbm_helpers.storage import locked, read_json, write_json
 from tbm_helpers.store import Store
 
 if TYPE_CHECKING:
@@ -45,7 +43,7 @@ def open_maps(settings: Settings, run: RunFolder, given: Inspection | None) -> I
     if given and given.kind != "t1":
         return given
     folder, store = run.folder / "maps", run.store(settings)
-    with FileLock(run.folder / ".maps.lock"), resumable("Every finished map is kept."):
+    with locked(run.folder / ".maps.lock"), resumable("Every finished map is kept."):
         if given:
             from tbm_helpers.learning.training.pool import cluster
             from tbm_helpers.morphometry.registration.batch import make_maps

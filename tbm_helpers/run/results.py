@@ -10,15 +10,13 @@ import os
 import shutil
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from filelock import FileLock
-
 from tbm_helpers.errors import InputError
-from tbm_helpers.storage import read_json, read_own_table, write_json, write_table
+from tbm_helpers.storage import locked, read_json, read_own_table, write_json, write_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -109,6 +107,6 @@ class Results:
                 shutil.rmtree(path)
             path.unlink(missing_ok=True)
 
-    def _lock(self) -> FileLock:
+    def _lock(self) -> AbstractContextManager[object]:
         self.folder.mkdir(parents=True, exist_ok=True)
-        return FileLock(self.folder / ".results.lock", is_singleton=True)
+        return locked(self.folder / ".results.lock")

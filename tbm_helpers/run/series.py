@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from filelock import FileLock, Timeout
 from joblib import cpu_count
 
 from tbm_helpers.errors import InputError, printable
@@ -23,7 +22,7 @@ from tbm_helpers.run.maps import open_folder, open_maps
 from tbm_helpers.run.results import Results
 from tbm_helpers.run.sharing import Turns, offering
 from tbm_helpers.settings import Machine, Settings
-from tbm_helpers.storage import atomic, code_digest, digest
+from tbm_helpers.storage import atomic, code_digest, digest, locked
 
 if TYPE_CHECKING:
     from tbm_helpers.run.kernels import Kernel
@@ -185,8 +184,8 @@ def _finished(notebook: Path, results: Results, typed: dict[str, Any]) -> bool:
 @contextmanager
 def _alone(folder: Path) -> Iterator[None]:
     try:
-        lock = FileLock(folder / ".run.lock").acquire(timeout=0)
-    except Timeout:
+        lock = locked(folder / ".run.lock", wait=False)
+    except TimeoutError:
         raise InputError(
             f"{folder}: another `tbm run` is using it. Wait for that one, or choose another --out."
         ) from None

@@ -10,11 +10,12 @@ from functools import lru_cache, partial
 from queue import LifoQueue
 from typing import Any
 
-from joblib import cpu_count, parallel_config
+from joblib import cpu_count
 from joblib.externals.loky import ProcessPoolExecutor
 
 from tbm_helpers.errors import InputError
 from tbm_helpers.learning.training.devices import VISIBLE, choose_devices
+from tbm_helpers.morphometry.registration.workers import sent_to
 from tbm_helpers.processes import serve
 from tbm_helpers.settings import Machine
 
@@ -88,7 +89,7 @@ def workers(machine: Machine, calls: int) -> Iterator[Callable[..., Future[Any]]
 
 @contextmanager
 def cluster(machine: Machine) -> Iterator[Any]:
-    """The client of the Dask cluster at `dask_address`, if there is one. Inside this block, joblib uses it too."""
+    """The client of the Dask cluster at `dask_address`, if there is one. Inside this block, registrations use it."""
     if not machine.dask_address:
         yield None
         return
@@ -100,5 +101,5 @@ def cluster(machine: Machine) -> Iterator[Any]:
         raise InputError("dask_address needs the `dask` extra: pip install '.[dask]' in the checkout.") from error
     except (OSError, ValueError) as error:
         raise InputError(f"{machine.dask_address}: no Dask scheduler answers ({error}). Check the address.") from error
-    with client, parallel_config("dask"):
+    with client, sent_to(client):
         yield client

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
-from filelock import FileLock
 from joblib import Parallel, delayed
 
 from tbm_helpers import storage
@@ -49,7 +48,7 @@ def make_maps(
     folder = MapFolder(Path(out))
     folder.claim()
     store = store or Store(folder.state)
-    with FileLock(folder.state / "lock"):
+    with storage.locked(folder.state / "lock"):
         edits = Edits.gather(folder.root, folder.state, folder.records())
         records = _identify(scans, folder.records(), orientation)
         if add:
