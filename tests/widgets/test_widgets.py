@@ -26,6 +26,7 @@ from tbm_helpers.morphometry.simulation.cohorts import simulate_cohort
 from tbm_helpers.settings import Settings
 from tbm_helpers.views.widgets import browse, jacobian_playground, network_view, quiz
 from tbm_helpers.views.widgets.deformation import Deformation
+from tbm_helpers.views.widgets.playground import worked_determinant
 
 SHAPE = (40, 48, 14)
 AFFINE = np.array([[4.0, 0, 0, -80], [0, 4, 0, -100], [0, 0, 2, -4], [0, 0, 0, 1]])
@@ -68,8 +69,7 @@ def said(widget):
 
 
 def move(browser, voxel):
-    for slider, index in zip(browser.sliders, voxel, strict=True):
-        slider.value = index
+    browser.position.value = str(nib.affines.apply_affine(browser.cohort.grid.affine, voxel))
 
 
 def pixels(widget):
@@ -90,14 +90,14 @@ def test_the_readout_gives_the_planted_change_and_its_place(slab, view, words):
     browser.show.value = view
     move(browser, IN_BLOCK)
     assert words in said(browser)
-    assert "voxel (12, 30, 10) · (-32, 20, 16) mm" in said(browser)
+    assert "(-32, 20, 16) mm · voxel (12, 30, 10)" in said(browser)
 
 
 def test_a_shrunken_block_at_the_left_front_is_drawn_blue_there_under_the_crosshair(slab):
     browser = browse(slab, show="AD against CN")
     browser.marks.value = False
     move(browser, IN_BLOCK)
-    left, top, right, bottom = browser.brain.panes([0, 1, 2], 34)[2].box
+    left, top, right, bottom = browser.picture.boxes[2]
     red, green, blue = pixels(browser)[top:bottom, left:right].transpose(2, 0, 1)
     rows, columns = np.nonzero((blue > red + 60) & (green < 90))
     crosshair = (green > 200) & (red < 30)
@@ -106,8 +106,78 @@ def test_a_shrunken_block_at_the_left_front_is_drawn_blue_there_under_the_crossh
     assert rows.min() < crosshair.sum(axis=1).argmax() < rows.max()
 
 
+@pytest.mark.parametrize("typed", ["-32, 20, 16", "x = −32.9; y = +21; z = 16.4", "(– 32 20 16) mm"])
+def test_a_position_is_typed_in_millimetres_as_papers_print_it(slab, typed):
+    browser = browse(slab)
+    browser.position.value = typed
+    assert browser.voxel == IN_BLOCK
+    assert browser.position.value == "-32, 20, 16"
+
+
+@pytest.mark.parametrize(
+    ("typed", "remedy"),
+    [("", "three numbers"), ("1, 2", "three numbers"), ("0, 0, 24", "from (-80, -100, -4) to (76, 88, 22)")],
+)
+def test_a_position_that_is_none_or_lies_outside_is_refused_with_a_remedy(slab, typed, remedy):
+    browser = browse(slab)
+    before = browser.voxel
+    browser.position.value = typed
+    assert remedy in browser.readout.value
+    assert browser.voxel == before
+
+
+@pytest.mark.parametrize(("pane", "at"), [(0, (30.5 / 48, 10.5 / 14)), (1, (12.5 / 40, 10.5 / 14)), (2, (0.31, 0.64))])
+def test_a_click_chooses_the_voxel_drawn_there_and_keeps_the_plane(slab, pane, at):
+    browser = browse(slab)
+    move(browser, (1, 2, 3))
+    browser.follow({"pane": pane, "at": at})
+    assert browser.voxel == tuple(axis + 1 if axis == pane else IN_BLOCK[axis] for axis in range(3))
+
+
+def test_side_by_side_every_pane_is_the_chosen_plane_and_steps_stop_at_the_edge(slab):
+    browser = browse(slab, show="groups side by side")
+    move(browser, (0, 30, 10))
+    browser.follow(*[{"pane": 0, "by": (-1, 1, 1)}] * 5)
+    assert browser.voxel == (0, 35, 13)
+
+
+def test_no_letter_covers_a_thin_slab_or_its_slice_marks(slab):
+    browser = browse(slab)
+    browser.opacity.value = 0
+    for left, top, right, bottom in browser.picture.boxes:
+        assert pixels(browser)[top:bottom, left:right].min(axis=2).max() < 200  # only lettering is whiter
+        assert pixels(browser)[top - 30 : top, left : left + 20].max() > 150
+
+
+def test_a_tested_overlay_opens_on_its_largest_cluster_and_reads_out_what_was_not_significant(slab):
+    percent, found = np.where(slab.mask, 1.0, 0), np.zeros(SHAPE, np.uint8)
+    percent[BLOCK], percent[25, 10, 5], percent[30, 30, 5] = -20, 90, -38
+    found[BLOCK] = found[25, 10, 5] = 1
+    browser = browse(slab, slab.grid.image(percent), "AD", "% in volume", significant=slab.grid.image(found))
+    assert "AD: -20% in volume, significant" in said(browser)
+    left, top, right, bottom = browser.picture.boxes[2]
+    rows, columns = np.nonzero((pixels(browser)[top:bottom, left:right] == (0xF0, 0xE4, 0x42)).all(axis=2))
+    edges = np.r_[np.array([columns.min(), columns.max()]) / (right - left) * 40, 48 - rows.max() / (bottom - top) * 48]
+    assert edges == pytest.approx((9, 15, 28), abs=0.25)
+    move(browser, (30, 30, 5))
+    assert "AD: -38% in volume, not significant" in said(browser)
+
+
+def test_with_nothing_significant_the_browser_opens_at_the_hippocampus(simulated):
+    nothing, values = np.zeros(simulated.grid.shape), np.random.default_rng(0).normal(size=simulated.grid.shape)
+    browser = browse(simulated, simulated.grid.image(values), significant=simulated.grid.image(nothing))
+    assert re.search("not significant.*Left hippocampus", said(browser))
+
+
+def test_a_mask_of_significant_voxels_needs_its_overlay_and_its_grid(slab):
+    with pytest.raises(InputError, match="overlay too"):
+        browse(slab, significant=slab.grid.image(np.ones(SHAPE)))
+    with pytest.raises(InputError, match="significant voxels is not on the cohort's grid"):
+        browse(slab, slab.grid.image(np.ones(SHAPE)), significant=nib.Nifti1Image(np.ones((4, 4, 4)), AFFINE))
+
+
 def test_planes_keep_their_proportions_in_millimetres(slab):
-    left, top, right, bottom = browse(slab).brain.panes([0, 1, 2], 0)[1].box
+    left, top, right, bottom = browse(slab).picture.boxes[1]
     assert (right - left) / (bottom - top) == pytest.approx(160 / 28, rel=0.03)
 
 
@@ -159,7 +229,7 @@ def test_without_an_atlas_no_region_is_offered_or_named(slab):
 
 def test_the_papers_slices_are_marked_and_named(simulated):
     browser = browse(simulated)
-    browser.sliders[2].value = int(np.abs(simulated.grid.positions_mm(2) + 48).argmin())
+    browser.position.value = "0, -20, -48"
     assert "slice 1 of 12" in said(browser)
     marked = pixels(browser)
     browser.marks.value = False
@@ -168,7 +238,7 @@ def test_the_papers_slices_are_marked_and_named(simulated):
 
 def test_no_opacity_and_hiding_everything_both_leave_the_bare_anatomy(slab):
     browser = browse(slab)
-    coloured, planes = pixels(browser), np.s_[:-54]
+    coloured, planes = pixels(browser), np.s_[:-66]
     browser.opacity.value = 0
     bare = pixels(browser)
     browser.opacity.value, browser.hide.value = 1, 1
@@ -251,7 +321,7 @@ def test_rotation_shear_and_shift_move_the_brain_and_change_no_area(playground):
     distance, determinant = playground.maps()
     assert distance.mean() > 10
     assert determinant == pytest.approx(1)
-    assert "det J = 1.00: the same size" in said(playground)
+    assert " 1.00: the same size" in said(playground)
 
 
 def test_the_measured_determinant_is_the_product_of_the_stretches_and_the_spot(playground):
@@ -261,7 +331,38 @@ def test_the_measured_determinant_is_the_product_of_the_stretches_and_the_spot(p
     determinant = playground.maps()[1]
     assert (determinant.min(), determinant[0, 0]) == pytest.approx((0.44, 0.88), abs=0.003)
     assert determinant.mean() == pytest.approx(0.88, abs=0.001)  # the spot's neighbours take up what it gave
-    assert "det J = 0.44: 56% smaller" in said(playground)
+    assert " 0.44: 56% smaller" in said(playground)
+
+
+def test_halving_the_spot_shows_a_red_ring_and_colours_the_dbm_map(playground):
+    playground.reset.click()
+    playground.sliders["spot_area"].value = 0.5
+    dbm, tbm = (pixels(playground)[top:bottom, left:right] for left, top, right, bottom in playground.picture.boxes[2:])
+    for pane in (dbm, tbm):
+        assert (pane[..., 0] > pane[..., 1:].max(axis=2) + 80).sum() > 500
+    # The steepest point of r² (1 - exp(-r⁶) / 2), taken against r², has a slope of 1 + 1.5 exp(-4 / 3).
+    assert playground.maps()[1].max() == pytest.approx(1 + 1.5 * np.exp(-4 / 3), abs=0.01)
+
+
+def test_the_spot_goes_where_the_template_or_the_person_is_clicked(playground):
+    playground.reset.click()
+    playground.sliders["degrees"].value, playground.sliders["shift_mm"].value = 30, 20
+    playground.follow({"pane": 0, "at": (0.5, 0.5)}, {"pane": 0, "by": (1, -2, 1)})
+    assert (*playground.deformation.spot, playground.deformation.spot_mm) == (3, -6, Deformation().spot_mm + 1)
+    playground.follow({"pane": 1, "at": (0.5, 0.5)})
+    assert playground.deformation.forward(playground.deformation.spot) == pytest.approx((0, 0), abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("matrix", "line"),
+    [
+        (np.diag([1.25, 0.8]), "1.25 × 0.8 − 0 × 0 = 1.00"),
+        (np.eye(2) * 0.6**0.5, "0.775 × 0.775 − 0 × 0 ≈ 0.60"),
+        (np.array([[0.6, -0.8], [0.8, 0.6]]), "0.6 × 0.6 − (-0.8) × 0.8 = 1.00"),
+    ],
+)
+def test_the_worked_determinant_holds_on_a_calculator(matrix, line):
+    assert worked_determinant(matrix) == line
 
 
 @given(data=st.data())
@@ -286,13 +387,15 @@ def test_the_network_view_shows_the_runs_own_pixels_and_partitions(simulated, pa
         assert list(shown[slices.table.row.unique()].ravel()) == list(split.label(slices.table).partition)
     assert (view.by_slice == "not used").all(axis=1).sum() == (30 - 28 if paper_sizes else 0)
     assert "tested on someone it has seen" in said(view)
+    assert re.search(r"100.0% of test slices .* and 0.0% when split by person", said(view))
 
 
-def test_scaling_a_map_moves_the_fixed_scale_and_not_the_png_route(slab):
-    view = network_view(slab)
+def test_scaling_a_map_moves_every_pixel_of_the_fixed_scale_and_none_of_the_png_route(simulated):
+    view = network_view(simulated)
+    assert view.recipe.window[0][0] < 0  # the square overhangs the grid
     fixed, png = view.pictures()
-    view.factor.value = 0.5
-    assert np.median(view.pictures()[0] - fixed) == pytest.approx(-0.5, abs=1e-5)  # half is -0.5 on a log-4 scale
+    view.factor.value = 2**-0.2
+    assert view.pictures()[0] == pytest.approx(fixed - 0.2 / 2, abs=1e-5)  # on a log-4 scale
     assert view.pictures()[1] == pytest.approx(png, abs=2 / 255)
 
 
@@ -300,15 +403,35 @@ def test_a_cohort_too_small_to_split_still_shows_its_slices(slab):
     assert "Group AD is too small" in said(network_view(replace(slab, scans=slab.scans[:10])))
 
 
-def test_always_naming_the_largest_group_scores_chance(simulated):
+def test_a_round_is_ten_people_spread_evenly_over_unequal_groups(simulated):
     game = quiz(simulated)
-    for _ in range(20):
+    for _ in range(12):
         game.answers["AD"].click()
         game.answers["CN"].click()  # a second guess does not count
         game.next.click()
     assert game.deck.index.is_unique
-    assert "Final score: 6 of 18" in said(game)
-    assert f"this well {binomtest(6, 18, 1 / 3, alternative='greater').pvalue:.0%} of" in said(game)
+    assert sorted(game.deck.value_counts()) == [3, 3, 4]
+    right = int((game.deck == "AD").sum())
+    assert f"Final score: {right} of 10" in said(game)
+    assert f"this well {binomtest(right, 10, 1 / 3, alternative='greater').pvalue:.0%} of" in said(game)
+    assert "5 or more of 10 right 21% of the time, and 7 or more under 5%" in said(game)
+
+
+def test_starting_again_deals_other_people_and_favours_no_group(simulated):
+    game, decks = quiz(simulated, seed=0), []
+    for _ in range(15):
+        decks.append(game.deck)
+        game.answers["AD"].click()
+        game.next.click()
+        game.again.click()
+        assert (game.turn, game.guesses, game.answers["AD"].disabled) == (0, [], False)
+    assert len({tuple(deck.index) for deck in decks}) == 15
+    assert {deck.mode()[0] for deck in decks} == {"CN", "MCI", "AD"}
+
+
+def test_only_a_seed_repeats_the_quiz(simulated):
+    assert quiz(simulated, seed=1).deck.equals(quiz(simulated, seed=1).deck)
+    assert not quiz(simulated).deck.equals(quiz(simulated).deck)
 
 
 def test_the_quiz_gives_the_answer_only_after_a_guess(slab):
@@ -345,7 +468,7 @@ def test_papermill_saves_a_real_picture_of_every_widget(slab_folder, tmp_path):
         tmp_path / "in.ipynb", tmp_path / "out.ipynb", kernel_name="python3", language="python", execution_timeout=120
     )
     for cell in nbformat.read(tmp_path / "out.ipynb", 4).cells[1:]:
-        (output,) = cell.outputs
+        _, output = cell.outputs
         picture = Image.open(io.BytesIO(base64.b64decode(output.data["image/png"])))
         assert (np.asarray(picture.convert("L")) > 60).mean() > 0.1
         assert not re.search(r"p\d\d", output.data["text/plain"])

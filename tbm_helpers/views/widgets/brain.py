@@ -8,14 +8,14 @@ from scipy import ndimage
 
 from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.views.style import upright
-from tbm_helpers.views.widgets.canvas import WIDTH, Box, Canvas
+from tbm_helpers.views.widgets.canvas import INK, WIDTH, Box, Canvas
 from tbm_helpers.views.widgets.colours import PLAIN_GREY, ColourScale
 from tbm_helpers.views.widgets.layers import Layer
 
 Voxel = tuple[int, int, int]
 LANDMARKS = ("left hippocampus", "right hippocampus", "left lateral ventricle", "right lateral ventricle")
 CROSSHAIR, SLICE_MARK = "#00E08A", "#F0E442"
-_TALLEST, _GAP = 370, 16
+_TOP, _TALLEST, _GAP = 36, 370, 24
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,21 @@ class Pane:
         y = bottom - share * (bottom - top)
         return left, y, right, y
 
+    def moved_to(self, voxel: Voxel, across: float, up: float) -> Voxel:
+        """The voxel of the same plane at these shares of the pane's width and height."""
+        moved, shown = np.array(voxel), _shown(self.axis)
+        moved[shown] = np.floor(np.array(self.shape)[shown] * (across, up))
+        return self._within(moved)
+
+    def moved_by(self, voxel: Voxel, right: int, up: int, through: int) -> Voxel:
+        moved = np.array(voxel)
+        moved[[*_shown(self.axis), self.axis]] += (right, up, through)
+        return self._within(moved)
+
+    def _within(self, voxel: np.ndarray) -> Voxel:
+        x, y, z = voxel.clip(0, np.array(self.shape) - 1).tolist()
+        return x, y, z
+
 
 def _shown(axis: int) -> list[int]:
     """The axes that run to the right and upwards in a plane across `axis`."""
@@ -55,20 +70,30 @@ class Anatomy:
         self._labels = None if self.atlas is None else self.atlas.labels.astype(np.uint8)
         self._name = cache(self.atlas.name) if self.atlas else None
 
-    def panes(self, axes: list[int], top: int) -> list[Pane]:
+    def panes(self, axes: list[int]) -> list[Pane]:
         """Panes side by side, all at one number of pixels to the millimetre."""
         sizes = np.array([(self.grid.voxel_mm * self.grid.shape)[_shown(axis)] for axis in axes])
         room = WIDTH / len(axes)
         sizes = np.maximum(1, sizes * min((room - _GAP) / sizes[:, 0].max(), _TALLEST / sizes[:, 1].max()))
         panes = []
         for number, (axis, (width, height)) in enumerate(zip(axes, sizes, strict=True)):
-            x, y = room * (number + 0.5) - width / 2, top + (sizes[:, 1].max() - height) / 2
+            x, y = room * (number + 0.5) - width / 2, _TOP + (sizes[:, 1].max() - height) / 2
             panes.append(Pane(axis, (int(x), int(y), int(x) + int(width), int(y) + int(height)), self.grid.shape))
         return panes
 
     def draw(self, canvas: Canvas, pane: Pane, index: int, layer: Layer, scale: ColourScale, opacity: float) -> None:
         values, grey, inside = (_plane(volume, pane.axis, index) for volume in (layer.values, self.grey, self.mask))
         canvas.place(scale.paint(values, grey, opacity if layer.sparse else opacity * inside), pane.box)
+        if layer.significant is not None:
+            canvas.outline(_plane(layer.significant, pane.axis, index), pane.box, SLICE_MARK)
+
+    def sheet(self, panes: list[Pane], origin: str, caption: str, scale: ColourScale, colour: str = INK) -> Canvas:
+        """A canvas with room for `panes`, and a colour bar and its caption below them."""
+        floor = max(pane.box[3] for pane in panes)
+        canvas = Canvas(floor + 66, origin)
+        canvas.text(8, floor + 8, caption, colour=colour, room=WIDTH - 520)
+        canvas.bar(scale, WIDTH - 470, floor + 12, 420)
+        return canvas
 
     def region_at(self, voxel: Voxel) -> str:
         if self._labels is None or self._name is None:
@@ -90,12 +115,17 @@ class Anatomy:
         label, box = self.regions[name]
         return self._labels[box] == label, box
 
-    def heart(self, name: str) -> Voxel:
+    def heart(self, inside: np.ndarray, box: tuple[slice, ...]) -> Voxel:
         """The voxel deepest in a region. The centre of mass of a curved one, such as a ventricle, lies outside it."""
-        inside, box = self.inside(name)
         depth = ndimage.distance_transform_edt(np.pad(inside, 1), self.grid.voxel_mm)
         x, y, z = (int(at) - 1 + span.start for at, span in zip(ndimage.maximum_position(depth), box, strict=True))
         return x, y, z
+
+    def largest_cluster(self, mask: np.ndarray) -> Voxel:
+        clusters, _ = ndimage.label(mask)
+        largest = np.bincount(clusters[mask]).argmax()
+        box = ndimage.find_objects(clusters)[largest - 1]
+        return self.heart(clusters[box] == largest, box)
 
     @cached_property
     def middle(self) -> Voxel:
@@ -104,7 +134,7 @@ class Anatomy:
         return x, y, z
 
     def landmark(self, name: str) -> Voxel:
-        return self.heart(name) if name in self.regions else self.middle
+        return self.heart(*self.inside(name)) if name in self.regions else self.middle
 
     def extreme(self, layer: Layer, sign: int) -> Voxel:
         """Where a map is highest (`sign` 1) or lowest (-1)."""

@@ -12,6 +12,7 @@ from tbm_helpers.views.style import SIDES
 from tbm_helpers.views.widgets.colours import PLAIN_GREY, ColourScale
 
 WIDTH = 1200
+SMALL, LARGE = 22, 26  # font sizes; a 1280 x 720 projector shows the picture at about two thirds of its size
 PAPER, INK, FAINT = "#000000", "#F2F2F2", "#A8A8A8"
 Box = tuple[int, int, int, int]  # left, top, right, bottom
 
@@ -22,9 +23,11 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
 
 
 @lru_cache(maxsize=512)
-def _lettering(text: str, size: int) -> Image.Image:
+def _lettering(text: str, size: int, room: float = WIDTH) -> Image.Image:
     """Text as a stencil. Shaping text costs more than drawing a brain, and most of it repeats from step to step."""
     font = _font(size)
+    while len(text) > 1 and font.getlength(text) > room:
+        text = f"{text[:-2]}…"
     stencil = Image.new("L", (int(font.getlength(text)) + 2, sum(font.getmetrics())))
     ImageDraw.Draw(stencil).text((0, 0), text, 255, font)
     return stencil
@@ -36,41 +39,51 @@ class Canvas:
     def __init__(self, height: int, origin: str, width: int = WIDTH) -> None:
         self.image = Image.new("RGB", (width, height), PAPER)
         self.pen = ImageDraw.Draw(self.image, "RGBA")
-        self.text(width - 10, height - 24, shortened(origin, 48), 15, FAINT, align=1)
+        self.text(8, height - 29, origin, colour=FAINT, room=WIDTH / 2)
 
-    def text(self, x: float, y: float, text: str, size: int = 18, colour: str = INK, align: float = 0) -> None:
-        """One line with its top at `y`. `align` is 0 for its left end at `x`, 0.5 for its middle, 1 for its right."""
-        stencil = _lettering(" ".join(text.split()), size)
+    def text(
+        self, x: float, y: float, text: str, size: int = SMALL, colour: str = INK, align: float = 0, room: float = WIDTH
+    ) -> None:
+        """One line with its top at `y`, cut short to fit `room`.
+
+        `align` is 0 for its left end at `x`, 0.5 for its middle, and 1 for its right end.
+        """
+        stencil = _lettering(" ".join(text.split()), size, room)
         self.image.paste(colour, (round(x - align * stencil.width), round(y)), stencil)
 
     def place(self, pixels: np.ndarray, box: Box, smooth: bool = True) -> None:
         method = Image.Resampling.BILINEAR if smooth else Image.Resampling.NEAREST
         self.image.paste(Image.fromarray(pixels).resize((box[2] - box[0], box[3] - box[1]), method), box[:2])
 
-    def sides(self, box: Box, axis: int, size: int = 18) -> None:
-        for x, align, side in zip((box[0] + 3, box[2] - 3), (0, 1), SIDES[axis], strict=True):
-            left = x - align * size * 0.8
-            self.pen.rectangle((left - 1, box[1] + 2, left + size * 0.8, box[1] + size + 5), PAPER)
-            self.text(x, box[1] + 2, side, size, align=align)
+    def heading(self, box: Box, axis: int, title: str, colour: str = INK) -> None:
+        """A plane's title between the letters of its sides, all above it, where they cover nothing."""
+        left, y, right = box[0], box[1] - SMALL - 8, box[2]
+        self.text((left + right) / 2, y, title, colour=colour, align=0.5, room=right - left - 2 * SMALL)
+        for x, align, side in zip((left, right), (0, 1), SIDES[axis], strict=True):
+            self.text(x, y, side, colour=FAINT, align=align)
 
     def bar(self, scale: ColourScale, left: int, top: int, width: int) -> None:
         values = np.linspace(scale.low, scale.limit, width)[None]
-        self.place(scale.paint(values, np.array(PLAIN_GREY)), (left, top, left + width, top + 14))
+        self.place(scale.paint(values, np.array(PLAIN_GREY)), (left, top, left + width, top + 18))
         for share in np.linspace(0, 1, 5 if width > 400 else 3):
             x = left + share * (width - 1)
-            self.pen.line((x, top + 14, x, top + 18), FAINT)
-            self.text(x, top + 19, scale.tick(scale.low + share * (scale.limit - scale.low)), 15, align=0.5)
+            self.pen.line((x, top + 18, x, top + 23), FAINT)
+            self.text(x, top + 24, scale.tick(scale.low + share * (scale.limit - scale.low)), align=0.5)
 
-
-def shortened(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length - 1]}…"
+    def outline(self, inside: np.ndarray, box: Box, colour: str) -> None:
+        """Draw the edge of a plane's mask."""
+        size = box[2] - box[0], box[3] - box[1]
+        mask = np.asarray(Image.fromarray(inside).resize(size, Image.Resampling.NEAREST))
+        wide = np.pad(mask, 2)
+        core = wide[:-4, 2:-2] & wide[4:, 2:-2] & wide[2:-2, :-4] & wide[2:-2, 4:]
+        self.image.paste(colour, box[:2], Image.fromarray(mask & ~core))
 
 
 def captioned(image: Image.Image, lines: list[str]) -> Image.Image:
     """`image` above `lines`, for a still that has to stand without the live read-out."""
-    wrapped = [part for line in lines for part in wrap(line, 115)]
-    still = Image.new("RGB", (WIDTH, image.height + 26 * len(wrapped) + 10), PAPER)
+    wrapped = [part for line in lines for part in wrap(line, 96)]
+    still = Image.new("RGB", (WIDTH, image.height + 30 * len(wrapped) + 10), PAPER)
     still.paste(image)
     for number, line in enumerate(wrapped):
-        still.paste(INK, (12, image.height + 26 * number + 2), _lettering(line, 18))
+        still.paste(INK, (8, image.height + 30 * number + 4), _lettering(line, SMALL))
     return still

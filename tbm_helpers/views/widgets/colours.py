@@ -42,9 +42,9 @@ class ColourScale:
         return ((colours * weight[..., None] + (grey * (256 - weight))[..., None]) >> 8).astype(np.uint8)
 
     def tick(self, value: float) -> str:
-        if self.units != LOG_JACOBIAN:
-            return f"{value:.3g}"
-        return f"{np.expm1(value):+.0%}" if abs(value) > 1e-9 else "no change"
+        if self.units == LOG_JACOBIAN:
+            return f"{np.expm1(value):+.0%}" if abs(value) > 1e-9 else "0%"
+        return f"{value:+.3g}%" if self.units.startswith("%") and value else f"{value:.3g}"
 
     def choices(self) -> dict[str, float]:
         """Limits to offer, by their labels. The scale's own is among them."""
@@ -56,6 +56,8 @@ class ColourScale:
 
     def words(self, value: float, against: str = "the template") -> str:
         """Such as "12% smaller than the template"."""
+        if self.units.startswith("%"):
+            return f"{value:+.3g}{self.units}"
         if self.units != LOG_JACOBIAN:
             return f"{value:.3g} {self.units}".strip()
         change = float(np.expm1(value))

@@ -14,8 +14,8 @@ class Deformation:
     shear: float = 0
     degrees: float = 0
     shift_mm: float = 0
-    spot_area: float = 1  # the factor at the spot's centre; the plane would fold from about 10
-    spot_mm: float = 16
+    spot_area: float = 1  # the factor at the spot's centre; the plane would fold from 2.26
+    spot_mm: float = 24
     spot_x: float = 0
     spot_y: float = 0
 
@@ -40,11 +40,12 @@ class Deformation:
 
     def backward(self, points: np.ndarray) -> np.ndarray:
         offsets = (points - [self.shift_mm, 0]) @ np.linalg.inv(self.linear).T - self.spot
-        radii = np.linspace(0, 6 * self.spot_mm, 600)
+        radii = np.linspace(0, 2 * self.spot_mm, 600)
         swelling = self._swelling(radii)
         return self.spot + offsets / np.interp(
             np.linalg.norm(offsets, axis=-1, keepdims=True), radii * swelling, swelling
         )
 
     def _swelling(self, radius: np.ndarray) -> np.ndarray:
-        return 1 + (np.sqrt(self.spot_area) - 1) * np.exp(-0.5 * (radius / self.spot_mm) ** 2)
+        """The spot ends steeply, so the area that it gives up goes to a ring narrow enough to be seen."""
+        return np.sqrt(1 + (self.spot_area - 1) * np.exp(-((radius / self.spot_mm) ** 6)))

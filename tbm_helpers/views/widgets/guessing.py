@@ -11,34 +11,43 @@ from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.data.grid import AXES
 from tbm_helpers.views.style import group_colours
 from tbm_helpers.views.widgets.brain import LANDMARKS, Anatomy
-from tbm_helpers.views.widgets.canvas import INK, WIDTH, Canvas
+from tbm_helpers.views.widgets.canvas import INK
 from tbm_helpers.views.widgets.colours import LOG_JACOBIAN
 from tbm_helpers.views.widgets.layers import Layer, Layers
 from tbm_helpers.views.widgets.panel import Panel, row
 
+ROUND = 10  # people
 
-def quiz(cohort: Cohort, seed: int = 0) -> "Quiz":
-    """Guess the group from a map, then see the answer and the running score. A seed fixes the order of the people."""
+
+def quiz(cohort: Cohort, seed: int | None = None) -> "Quiz":
+    """Guess the group from a map, then see the answer and the score. Only a seed gives the same people twice."""
     return Quiz(cohort, seed)
 
 
 class Quiz(Panel):
-    def __init__(self, cohort: Cohort, seed: int) -> None:
+    def __init__(self, cohort: Cohort, seed: int | None) -> None:
         super().__init__()
         self.cohort, self.brain, self.layers = cohort, Anatomy(cohort), Layers(cohort)
-        # Equal numbers from each group, so that always naming the largest one earns no more than chance.
-        shuffled = cohort.people.sample(frac=1, random_state=seed)
-        fewest = min((shuffled.diagnosis == group).sum() for group in cohort.groups)
-        self.deck = shuffled.groupby("diagnosis").head(fewest).sample(frac=1, random_state=seed + 1).diagnosis
-        self.guesses: list[str] = []
-        self.turn = 0
-        self._cuts = self._choose_cuts()
+        self._rng, self._cuts = np.random.default_rng(seed), self._choose_cuts()
         self.answers = {group: ui.Button(description=group) for group in cohort.groups}
-        self.next = ui.Button(description="Next person", button_style="primary", disabled=True)
+        self.next = ui.Button(description="Next person", button_style="primary")
+        self.again = ui.Button(description="Start again")
         for group, button in self.answers.items():
             self.watch(button, then=partial(self._guess, group))
         self.watch(self.next, then=self._advance)
-        self.start(self.picture, row(*self.answers.values(), self.next), self.readout)
+        self.watch(self.again, then=self._deal)
+        self._deal()
+        self.start(self.picture, row(*self.answers.values(), self.next, self.again), self.readout)
+
+    def _deal(self) -> None:
+        """Draw the groups as evenly as a round allows, so that always naming the largest earns no more than chance."""
+        people, groups = self.cohort.people.diagnosis, self._rng.permutation(self.cohort.groups)
+        shuffled = [self._rng.permutation(people.index[people == group]) for group in groups]
+        in_turn = [person for people_of_a_turn in zip(*shuffled, strict=False) for person in people_of_a_turn]
+        self.deck = people.loc[self._rng.permutation(in_turn[:ROUND])]
+        self.guesses: list[str] = []
+        self.turn = 0
+        self._enable()
 
     def _choose_cuts(self) -> list[tuple[int, int]]:
         hippocampus, ventricle = (self.brain.landmark(name) for name in LANDMARKS[::2])
@@ -68,26 +77,23 @@ class Quiz(Panel):
 
     def draw(self) -> tuple[Image.Image, list[str]]:
         layer, truth = self.layers.person(self.deck.index[self.turn]), self.deck.iloc[self.turn]
-        panes = self.brain.panes([axis for axis, _ in self._cuts], top=34)
-        floor = max(pane.box[3] for pane in panes)
-        canvas = Canvas(floor + 54, self.cohort.origin)
+        panes = self.brain.panes([axis for axis, _ in self._cuts])
+        label = f"Person {self.turn + 1} of {len(self.deck)}: {truth if self.answered else '?'}"
+        colour = group_colours(self.cohort.groups)[truth] if self.answered else INK
+        canvas = self.brain.sheet(panes, self.cohort.origin, label, layer.scale, colour)
         for pane, (axis, index) in zip(panes, self._cuts, strict=True):
             self.brain.draw(canvas, pane, index, layer, layer.scale, opacity=0.9)
-            canvas.sides(pane.box, axis)
-            title = f"{AXES[axis]}, {'xyz'[axis]} = {round(self.cohort.grid.positions_mm(axis)[index])} mm"
-            canvas.text((pane.box[0] + pane.box[2]) / 2, 6, title, align=0.5)
-        canvas.bar(layer.scale, WIDTH // 2 - 210, floor + 10, 420)
-        label = f"Person {self.turn + 1} of {len(self.deck)}: {truth if self.answered else '?'}"
-        canvas.text(10, floor + 14, label, 24, group_colours(self.cohort.groups)[truth] if self.answered else INK)
+            mm = round(self.cohort.grid.positions_mm(axis)[index])
+            canvas.heading(pane.box, axis, f"{AXES[axis]}, {'xyz'[axis]} = {mm} mm")
         if not self.answered:
             return canvas.image, ["Which group is this person in?", self._score()]
         verdict = f"Right: {truth}." if self.guesses[-1] == truth else f"No: {truth}, not {self.guesses[-1]}."
-        return canvas.image, [" ".join([verdict, *self._clues(layer)]), self._score()]
+        return canvas.image, [" ".join([verdict, *self._clues(layer)]), self._score(), *self._luck()]
 
     def _score(self) -> str:
         count, chance = len(self.guesses), 1 / len(self.answers)
         if not count:
-            return f"Each group comes up equally often, so guessing scores {chance:.0%}."
+            return f"The groups are equally likely, so guessing scores {chance:.0%}."
         right = int((self.deck.iloc[:count] == self.guesses).sum())
         luck = bdtrc(right - 1, count, chance)
         often = "under 1%" if luck < 0.01 else f"{luck:.0%}"
@@ -95,6 +101,15 @@ class Quiz(Panel):
             f"{'Final score' if count == len(self.deck) else 'Score'}: {right} of {count} ({right / count:.0%}). "
             f"Guessing scores {chance:.0%}, and does at least this well {often} of the time."
         )
+
+    def _luck(self) -> list[str]:
+        """After a round: how often guessing gets half of it right, and the score that guessing seldom reaches."""
+        size = len(self.deck)
+        if len(self.guesses) < size:
+            return []
+        half, luck = (size + 1) // 2, bdtrc(np.arange(-1, size), size, 1 / len(self.answers))
+        rare = f", and {np.argmax(luck < 0.05)} or more under 5% of the time" if luck[-1] < 0.05 else ""
+        return [f"Guessing gets {half} or more of {size} right {luck[half]:.0%} of the time{rare}."]
 
     def _clues(self, layer: Layer) -> list[str]:
         """The volumes that a practised eye would have looked at."""

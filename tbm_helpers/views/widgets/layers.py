@@ -26,6 +26,7 @@ class Layer:
     scale: ColourScale
     against: str = "the template"
     sparse: bool = False  # zero means "nothing here", wherever the brain's mask lies
+    significant: np.ndarray | None = None
 
 
 class Layers:
@@ -73,19 +74,25 @@ class Layers:
         return Layer(f"{group} against {other}, difference of means", values, scale, f"in {other}")
 
 
-def overlay_layer(overlay: Nifti1Image, grid: Grid, name: str, units: str) -> Layer:
-    if not isinstance(overlay, SpatialImage):
+def overlay_layer(overlay: Nifti1Image, grid: Grid, name: str, units: str, significant: Nifti1Image | None) -> Layer:
+    values = _on_grid(overlay, grid, "overlay")
+    found = None if significant is None else np.abs(_on_grid(significant, grid, "mask of significant voxels")) > 0
+    return Layer(name, values, fitted(values[np.isfinite(values)], units), "the reference", True, found)
+
+
+def _on_grid(given: Nifti1Image, grid: Grid, role: str) -> np.ndarray:
+    """An image's values in the grid's order, with zero for NaN."""
+    if not isinstance(given, SpatialImage):
         raise InputError(
-            f"The overlay is a {type(overlay).__name__}, not an image. Load a file with nibabel.load(path), "
+            f"The {role} is a {type(given).__name__}, not an image. Load a file with nibabel.load(path), "
             "or wrap an array with cohort.grid.image(values)."
         )
-    image = nib.as_closest_canonical(nib.squeeze_image(overlay)) if len(overlay.shape) > 2 else overlay
+    image = nib.as_closest_canonical(nib.squeeze_image(given)) if len(given.shape) > 2 else given
     if not same_grid(grid, Grid(image.shape, image.affine)):
         raise InputError(
-            f"{overlay.get_filename() or 'The overlay'} is not on the cohort's grid: it has {image.shape} voxels from "
+            f"{given.get_filename() or f'The {role}'} is not on the cohort's grid: it has {image.shape} voxels from "
             f"{image.affine[:3, 3].round(1)} mm, against {grid.shape} from {grid.affine[:3, 3].round(1)} mm. If it "
-            "is one volume in the same space, use tbm_helpers.data.atlas.resample(overlay, cohort.grid)."
+            "is one volume in the same space, use tbm_helpers.data.atlas.resample(image, cohort.grid)."
         )
     values = np.asarray(image.dataobj, np.float32)
-    scale = fitted(values[np.isfinite(values)], units)
-    return Layer(name, np.where(np.isnan(values), np.float32(0), values), scale, "the reference", sparse=True)
+    return np.where(np.isnan(values), np.float32(0), values)

@@ -5,32 +5,65 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from html import escape
 from io import BytesIO
+from pathlib import Path
+from string import Template
 from traceback import format_exception
 from typing import Any
 
 import ipywidgets as ui
 import pandas as pd
+import traitlets
+from anywidget import AnyWidget
+from IPython.display import display
 from PIL import Image
 
 from tbm_helpers.errors import InputError
-from tbm_helpers.views.widgets.canvas import captioned
+from tbm_helpers.views.widgets.canvas import WIDTH, captioned
 
 _ALARM = "border-left: 4px solid #D55E00; padding: 8px; white-space: pre-wrap; line-height: 1.4"
+_HERE = Path(__file__).parent
+
+
+class Picture(AnyWidget):
+    """A JPEG that reports the pointer, the wheel and the keys inside its `boxes`."""
+
+    _esm, _css = _HERE / "picture.js", _HERE / "picture.css"
+    jpeg = traitlets.Bytes().tag(sync=True)
+    width = traitlets.Int(WIDTH).tag(sync=True)
+    boxes: Any = traitlets.List().tag(sync=True)
 
 
 class Panel(ui.VBox):
     """Subclasses make their controls, `watch` them, and end with `start`."""
 
     def __init__(self) -> None:
-        super().__init__(layout={"max_width": "960px"})
-        self.picture = ui.Image(format="jpeg", layout={"width": "100%", "margin": "2px 0"})
+        super().__init__()
+        self.picture = Picture().add_class("tbm-picture")
+        self.picture.on_msg(lambda _, message, __: self.follow(*message["gestures"]))
         self.readout = ui.HTML().add_class("tbm-readout")
-        self.picture.add_class("tbm-picture")
         self._busy = True
 
     def draw(self) -> tuple[Image.Image, list[str]]:
         """The picture and the lines of the read-out, as the controls now stand."""
         raise NotImplementedError
+
+    def point(self, pane: int, across: float, up: float) -> None:
+        """A click or a drag in one of `picture.boxes`, at these shares of its size. A drag may leave the box."""
+        raise NotImplementedError
+
+    def step(self, pane: int, right: int, up: int, through: int) -> None:
+        """A key or a notch of the wheel in one of `picture.boxes`."""
+        raise NotImplementedError
+
+    def follow(self, *gestures: dict[str, Any]) -> None:
+        """Act on all that the user did since the last picture, redraw once, and ask for more."""
+        with self.redrawing():
+            for gesture in gestures:
+                if "at" in gesture:
+                    self.point(gesture["pane"], *gesture["at"])
+                else:
+                    self.step(gesture["pane"], *gesture["by"])
+        self.picture.send({})
 
     def start(self, *children: ui.Widget) -> None:
         """Draw for the first time. An error here is raised, so that it fails a notebook that runs unattended."""
@@ -70,7 +103,7 @@ class Panel(ui.VBox):
     def say(self, *lines: str) -> None:
         first, *rest = map(escape, lines)
         self.readout.value = (
-            f'<div style="line-height: 1.5"><b style="font-size: 1.15em">{first}</b><br>{"<br>".join(rest)}</div>'
+            f'<div style="line-height: 1.4"><b style="font-size: 1.25em">{first}</b><br>{"<br>".join(rest)}</div>'
         )
 
     def still(self) -> Image.Image:
@@ -79,13 +112,23 @@ class Panel(ui.VBox):
 
     def _show(self) -> None:
         image, lines = self.draw()
-        self.picture.value = _encoded(image, "jpeg", quality=92, subsampling=0)
+        self.picture.jpeg = _jpeg(image)
         self.picture.layout.visibility = "visible"
         self.say(*lines)
 
-    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
-        still = b64encode(_encoded(self.still(), "png")).decode()
-        return {**super()._repr_mimebundle_(**kwargs), "image/png": still}
+    def _ipython_display_(self) -> None:
+        """Two outputs, of which saved.html shows one. In a shared output, a dead widget would hide the picture."""
+        name, still = f"tbm-{self.model_id}", self.still()
+        self.add_class("tbm-live").add_class(name)
+        view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
+        display({"application/vnd.jupyter.widget-view+json": view, "text/plain": ""}, raw=True)
+        page = Template((_HERE / "saved.html").read_text(encoding="utf-8"))
+        saved = {
+            "text/html": page.substitute(name=name, jpeg=b64encode(_jpeg(still)).decode()),
+            "image/png": b64encode(_encoded(still, "png")).decode(),  # for PDF exports
+            "text/plain": repr(self),
+        }
+        display(saved, raw=True)
 
     def __repr__(self) -> str:
         # The usual one lists every child, with the pictures' bytes and the participants' ids.
@@ -96,6 +139,14 @@ def _encoded(image: Image.Image, kind: str, **options: Any) -> bytes:
     buffer = BytesIO()
     image.save(buffer, kind, **options)
     return buffer.getvalue()
+
+
+def _jpeg(image: Image.Image) -> bytes:
+    return _encoded(image, "jpeg", quality=92, subsampling=0)
+
+
+def hint(text: str) -> ui.HTML:
+    return ui.HTML(f'<div style="line-height: 1.4; opacity: 0.7">{text}</div>')
 
 
 def row(*controls: ui.Widget) -> ui.HBox:

@@ -11,32 +11,33 @@ from tbm_helpers.data.atlas import icbm152
 from tbm_helpers.morphometry.jacobian import jacobian_determinant
 from tbm_helpers.views.style import upright
 from tbm_helpers.views.widgets.brain import CROSSHAIR, SLICE_MARK, grey_levels
-from tbm_helpers.views.widgets.canvas import FAINT, INK, Box, Canvas
+from tbm_helpers.views.widgets.canvas import FAINT, INK, LARGE, Box, Canvas
 from tbm_helpers.views.widgets.colours import ColourScale
 from tbm_helpers.views.widgets.deformation import Deformation
-from tbm_helpers.views.widgets.panel import Panel, row
+from tbm_helpers.views.widgets.panel import Panel, hint, row
 
 REACH_MM, STEP_MM, HEIGHT_MM = 114, 1.5, 12
 _MIDDLE_Y = -18  # of the template's brain, in MNI space
-_SIDE, _TOP = 288, 56
-_DBM, _TBM = ColourScale(30, "mm", signed=False), ColourScale(float(np.log(2)))
+_SIDE, _TOP = 288, 64
+_SPAN_MM = 2 * REACH_MM + STEP_MM  # of a pane
+_SPOT_REACH_MM = np.array([60, 75])
+_TBM = ColourScale(float(np.log(1.5)))
+_DBM_LIMITS_MM = (2, 4, 6, 10, 20, 40, 60, 100, 200)
 _TITLES = (
     ("Template", "with a regular grid"),
     ("Person", "the same grid, deformed"),
-    ("DBM", "how far each point moved, mm"),
-    ("TBM", "how its area changed"),
+    ("DBM", "distance moved, in mm"),
+    ("TBM", "change in area"),
 )
-# The description, lowest value, highest value and step of each of Deformation's fields.
+# The description, lowest value, highest value and step of Deformation's fields.
 _SLIDERS = {
     "width": ("Stretch width", 0.6, 1.4, 0.05),
     "length": ("Stretch length", 0.6, 1.4, 0.05),
     "shear": ("Shear", -0.5, 0.5, 0.05),
     "degrees": ("Rotate, °", -45, 45, 1),
     "shift_mm": ("Shift, mm", -30, 30, 1),
-    "spot_area": ("Spot area ×", 0.3, 2.5, 0.05),
-    "spot_mm": ("Spot size, mm", 8, 30, 1),
-    "spot_x": ("Spot left–right", -60, 60, 3),
-    "spot_y": ("Spot back–front", -75, 75, 3),
+    "spot_area": ("Spot area ×", 0.3, 2, 0.05),
+    "spot_mm": ("Spot radius, mm", 10, 40, 1),
 }
 
 
@@ -54,7 +55,7 @@ class Playground(Panel):
         self._origin = template.affine[:2, 3] - [0, _MIDDLE_Y]
         self._slice = grey_levels(np.asarray(template.dataobj[:, :, round(HEIGHT_MM - template.affine[2, 3])]))
         self._grey = self._sample(self.points)
-        first = asdict(Deformation(spot_area=0.6, spot_x=-30))
+        self.spot, first = np.array([-27.0, 0]), asdict(Deformation(spot_area=0.6))
         self.sliders = {
             field: ui.FloatSlider(
                 first[field],
@@ -69,19 +70,32 @@ class Playground(Panel):
         self.reset = ui.Button(description="No deformation")
         self.watch(*self.sliders.values())
         self.watch(self.reset, then=self._reset)
-        sliders = list(self.sliders.values())
-        rows = [row(*sliders[start : start + 3]) for start in (0, 3, 6)]
-        for slider in sliders:
-            slider.style.description_width = "105px"
-        self.start(self.picture, self.readout, *rows, self.reset)
+        controls = [*self.sliders.values(), self.reset]
+        rows = [row(*controls[start : start + 2]) for start in range(0, len(controls), 2)]
+        for slider in self.sliders.values():
+            slider.style.description_width = "125px"
+        self.picture.boxes = [(6 + 300 * n, _TOP, 6 + 300 * n + _SIDE, _TOP + _SIDE) for n in range(4)]
+        advice = hint("Click or drag to move the spot, or use the arrow keys. The wheel changes its radius.")
+        self.start(self.picture, self.readout, *rows, advice)
 
     @property
     def deformation(self) -> Deformation:
-        return Deformation(**{field: slider.value for field, slider in self.sliders.items()})
+        values = {field: slider.value for field, slider in self.sliders.items()}
+        return Deformation(**values, spot_x=self.spot[0], spot_y=self.spot[1])
 
     def _reset(self) -> None:
-        for field, value in asdict(Deformation(spot_x=self.deformation.spot_x, spot_y=self.deformation.spot_y)).items():
-            self.sliders[field].value = value
+        for field, slider in self.sliders.items():
+            slider.value = getattr(Deformation(), field)
+
+    def point(self, pane: int, across: float, up: float) -> None:
+        place = (np.array([across, up]) - 0.5) * _SPAN_MM
+        if pane == 1:  # the person, whose spot has been carried away from where it lies on the template
+            place = np.linalg.solve(self.deformation.linear, place - [self.deformation.shift_mm, 0])
+        self.spot = place.clip(-_SPOT_REACH_MM, _SPOT_REACH_MM)
+
+    def step(self, pane: int, right: int, up: int, through: int) -> None:
+        self.spot = (self.spot + 3 * np.array([right, up])).clip(-_SPOT_REACH_MM, _SPOT_REACH_MM)
+        self.sliders["spot_mm"].value += through
 
     def _sample(self, points: np.ndarray) -> np.ndarray:
         return upright(ndimage.map_coordinates(self._slice, np.moveaxis(points - self._origin, -1, 0), order=1))
@@ -95,35 +109,49 @@ class Playground(Panel):
 
     def draw(self) -> tuple[Image.Image, list[str]]:
         deformation, (distance, determinant) = self.deformation, self.maps()
-        canvas = Canvas(_TOP + _SIDE + 76, "simulated deformation of the ICBM152 template")
-        boxes = [(6 + 300 * n, _TOP, 6 + 300 * n + _SIDE, _TOP + _SIDE) for n in range(4)]
+        canvas, boxes = Canvas(_TOP + _SIDE + 100, "simulated deformation of the ICBM152 template"), self.picture.boxes
+        # A spot moves points by a few millimetres and a rotation by tens, so no one range shows both.
+        farthest = upright(distance)[self._grey > 0].max()
+        dbm = ColourScale(min(limit for limit in _DBM_LIMITS_MM if limit >= farthest), "mm", signed=False)
         pictures = [self._grey, self._sample(deformation.backward(self.points))]
-        for scale, values, box in ((_DBM, distance, boxes[2]), (_TBM, np.log(determinant), boxes[3])):
+        for scale, values, box in ((dbm, distance, boxes[2]), (_TBM, np.log(determinant), boxes[3])):
             pictures.append(scale.paint(upright(values), self._grey, 0.9 * (self._grey > 0)))
-            canvas.bar(scale, box[0] + 34, box[3] + 8, _SIDE - 68)
+            canvas.bar(scale, box[0] + 38, box[3] + 10, _SIDE - 76)
         for number, (box, picture, (title, meaning)) in enumerate(zip(boxes, pictures, _TITLES, strict=True)):
             pane = Canvas(_SIDE, "", _SIDE)  # of its own, so that lines end at its edge
             pane.place(picture, (0, 0, _SIDE, _SIDE))
             _annotate(pane, number, deformation)
             canvas.image.paste(pane.image, box[:2])
-            canvas.sides(box, 2)
-            canvas.text(box[0] + _SIDE / 2, 6, title, 20, align=0.5)
-            canvas.text(box[0] + _SIDE / 2, 32, meaning, 15, FAINT, align=0.5)
+            canvas.heading((box[0] + 16, box[1] - 30, box[2] - 16, box[3]), 2, title)
+            canvas.text(box[0] + _SIDE / 2, box[1] - 32, meaning, colour=FAINT, align=0.5)
         _draw_matrix(canvas, deformation.matrix, boxes[0])
         area = float(np.linalg.det(deformation.matrix))
         moved = np.linalg.norm(deformation.forward(deformation.spot) - deformation.spot)
         return canvas.image, [
-            f"At the green ring det J = {area:.2f}: {_TBM.words(np.log(area))}",
-            f"That point moved {moved:.1f} mm. In a plane the determinant is a ratio of areas; in a scan, of volumes.",
+            f"det J = {worked_determinant(deformation.matrix)}: {_TBM.words(np.log(area))}",
+            f"J is taken at the green circle, which moved {moved:.1f} mm. "
+            f"Across the map, det J runs from {determinant.min():.2f} to {determinant.max():.2f}.",
         ]
 
 
+def _number(value: float) -> str:
+    return f"{round(value, 3) + 0:g}"
+
+
+def worked_determinant(matrix: np.ndarray) -> str:
+    """Such as "1.25 × 0.8 − 0 × 0 = 1.00". The equals sign is kept for sums that a calculator would confirm."""
+    (a, b), (c, d) = ([f"({text})" if "-" in text else text for text in map(_number, line)] for line in matrix)
+    result = round(float(np.linalg.det(matrix)), 2)
+    exact = abs(np.linalg.det(matrix.round(3)) - result) < 1e-9
+    return f"{a} × {d} − {b} × {c} {'=' if exact else '≈'} {result:.2f}"
+
+
 def _pixels(points: np.ndarray) -> list[float]:
-    return (_SIDE / 2 + points * [1, -1] * _SIDE / (2 * REACH_MM + STEP_MM)).ravel().tolist()
+    return (_SIDE / 2 + points * [1, -1] * _SIDE / _SPAN_MM).ravel().tolist()
 
 
 def _annotate(pane: Canvas, number: int, deformation: Deformation) -> None:
-    """The grid on the first two panes, arrows on the third, and the ring on all."""
+    """The grid on the first two panes, arrows on the third, and the circle on all."""
     warp = deformation if number == 1 else Deformation()
     if number < 2:
         lines = np.stack(np.meshgrid(np.arange(-96, 97, 12), np.arange(-96, 97, 2), indexing="ij"), axis=-1)
@@ -139,14 +167,10 @@ def _annotate(pane: Canvas, number: int, deformation: Deformation) -> None:
 
 
 def _draw_matrix(canvas: Canvas, matrix: np.ndarray, above: Box) -> None:
-    left, top = above[0] + 50, above[3] + 10
-    entries = [[f"{value + 0:.2f}" for value in line] for line in matrix.round(2)]
-    canvas.text(left - 10, top + 14, "J =", 20, align=1)
-    for y, line in zip((top + 2, top + 28), entries, strict=True):
-        for x, entry in zip((left + 64, left + 130), line, strict=True):
-            canvas.text(x, y, entry, 20, align=1)
-    for x, inward in ((left, 6), (left + 142, -6)):
-        canvas.pen.line((x + inward, top, x, top, x, top + 54, x + inward, top + 54), INK, 2)
-    a, b, c, d = (f"({entry})" if entry.startswith("-") else entry for line in entries for entry in line)
-    working = f"det J = {a} × {d} − {b} × {c} = {np.linalg.det(matrix):.2f}"
-    canvas.text(left + 160, top + 16, working, 17)
+    left, top = above[0] + 70, above[3] + 4
+    canvas.text(left - 10, top + 15, "J =", LARGE, align=1)
+    for y, line in zip((top + 1, top + 31), matrix, strict=True):
+        for x, value in zip((left + 56, left + 156), line, strict=True):
+            canvas.text(x, y, _number(value), LARGE, align=0.5)
+    for x, inward in ((left, 6), (left + 212, -6)):
+        canvas.pen.line((x + inward, top, x, top, x, top + 62, x + inward, top + 62), INK, 2)
