@@ -1,10 +1,11 @@
-"""The slice browser on 220^3 maps: a slider step against matplotlib under `interact`, and memory for 676 people.
+"""The slice browser on 220^3 maps: a step against matplotlib under `interact`, and memory for 676 people.
 
     python benchmarks/browser.py [--people 676] [--steps 40]
 
-Everything is measured inside a real Jupyter kernel, so a step includes encoding and sending the picture. The maps are
-simulated: 15 float32 .nii.gz files, which the cohort's rows name in turn. The browser remembers maps by row, so
-every row is read from disk as if it had a file of its own. Exits with 1 when a goal is missed.
+Everything is measured inside a real Jupyter kernel, so a step includes encoding and sending the picture. The goals are
+judged by CPU time, which other programs disturb least. The maps are simulated: 15 float32 .nii.gz files, which the
+cohort's rows name in turn. The browser remembers maps by row, so every row is read from disk as if it had a file of its
+own. Exits with 1 when a goal is missed.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import resource
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -43,16 +45,24 @@ def write_cohort(folder: Path) -> None:
         (coarse / name).rename(folder / "maps" / name)
 
 
-def step_ms(sliders: list[Any], steps: int) -> dict[str, float]:
-    """Move the sliders in turn, one voxel at a time, through the middle of the brain."""
+def step_ms(move: Callable[[int], None], steps: int) -> dict[str, float]:
     wall, cpu = [], []
     for step in range(-3, steps):
         start = time.perf_counter(), time.process_time()
-        sliders[step % len(sliders)].value = 85 + step % 50
+        move(step)
         wall.append(time.perf_counter() - start[0])
         cpu.append(time.process_time() - start[1])
     median, slow = np.percentile(wall[3:], [50, 95]) * 1000
     return {"median": median, "95th percentile": slow, "median CPU": np.median(cpu[3:]) * 1000}
+
+
+def dragging(browser: Any) -> Callable[[int], None]:
+    """A drag through the middle of each plane in turn, from the message that the page would send."""
+    return lambda step: browser.follow({"pane": step % 3, "at": [(85 + step % 50) / SIDE] * 2})
+
+
+def sliding(sliders: list[Any]) -> Callable[[int], None]:
+    return lambda step: setattr(sliders[step % len(sliders)], "value", 85 + step % 50)
 
 
 def matplotlib_sliders(values: np.ndarray, anatomy: np.ndarray, planes: int) -> list[Any]:
@@ -83,7 +93,7 @@ def measure(folder: str, people: int, steps: int) -> None:
     from IPython.display import display
 
     from tbm_helpers.data.loading import load_cohort
-    from tbm_helpers.views.widgets import browse
+    from tbm_helpers.views.widgets import browse, jacobian_playground
 
     few = load_cohort(Path(folder, "maps"))
     names = [f"row-{number}" for number in range(people)]
@@ -92,7 +102,7 @@ def measure(folder: str, people: int, steps: int) -> None:
     browser = browse(cohort)
     display(browser)
     seconds = {"open the browser": time.perf_counter() - start}
-    timed = {"browser": step_ms(browser.sliders, steps)}
+    timed = {"browser": step_ms(dragging(browser), steps)}
     for task, control, choices in (
         (f"visit all {people} people", browser.person, rows.index),
         ("average the groups and open every view", browser.show, browser.show.options),
@@ -102,11 +112,15 @@ def measure(folder: str, people: int, steps: int) -> None:
             control.value = choice
             assert "alert" not in browser.readout.value, browser.readout.value
         seconds[task] = time.perf_counter() - start
-    timed["browser, groups side by side"] = step_ms(browser.sliders[1:2], steps)
+    timed["browser, groups side by side"] = step_ms(dragging(browser), steps)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
     volumes = np.asarray(cohort.read(0).dataobj), browser.brain.grey
-    timed["interact, three planes over anatomy"] = step_ms(matplotlib_sliders(*volumes, planes=3), steps)
-    timed["interact, one bare plane"] = step_ms(matplotlib_sliders(*volumes, planes=1), steps)
+    tested = browse(few, few.read(0), significant=few.grid.image((volumes[0] > 0.2).astype(np.uint8)))
+    timed["browser, an overlay with an outline"] = step_ms(dragging(tested), steps)
+    playground = jacobian_playground()
+    timed["playground"] = step_ms(dragging(playground), steps)
+    timed["interact, three planes over anatomy"] = step_ms(sliding(matplotlib_sliders(*volumes, planes=3)), steps)
+    timed["interact, one bare plane"] = step_ms(sliding(matplotlib_sliders(*volumes, planes=1)), steps)
     Path(folder, "figures.json").write_text(json.dumps([timed, seconds, peak]))
 
 
@@ -132,9 +146,9 @@ def main() -> int:
         in_kernel(f"write_cohort(Path({folder!r}))")
         in_kernel(f"measure({folder!r}, {options.people}, {options.steps})")
         timed, seconds, peak = json.loads(Path(folder, "figures.json").read_text())
-    ours = timed["browser"]["median"]
-    ratio = timed["interact, three planes over anatomy"]["median"] / ours
-    print(f"A slider step in the kernel, in ms, over {options.steps} steps on simulated {SIDE}^3 maps")
+    ours = timed["browser"]["median CPU"]
+    ratio = timed["interact, three planes over anatomy"]["median CPU"] / ours
+    print(f"A step in the kernel, in ms, over {options.steps} steps on simulated {SIDE}^3 maps")
     print(pd.DataFrame(timed).T.round(1).to_string())
     for task, taken in seconds.items():
         print(f"To {task}: {taken:.1f} s")

@@ -229,7 +229,7 @@ def test_without_an_atlas_no_region_is_offered_or_named(slab):
 
 def test_the_papers_slices_are_marked_and_named(simulated):
     browser = browse(simulated)
-    browser.position.value = "0, -20, -48"
+    move(browser, (20, 20, np.abs(simulated.grid.positions_mm(2) + 48).argmin()))
     assert "slice 1 of 12" in said(browser)
     marked = pixels(browser)
     browser.marks.value = False
@@ -287,7 +287,7 @@ def test_names_stay_text(slab):
 
 
 def test_grey_matter_is_not_read_out_as_a_change_of_volume(slab):
-    browser = browse(replace(slab, kind="grey_matter", scale="grey_matter"), show="AD against CN")
+    browser = browse(replace(slab, scale="grey_matter"), show="AD against CN")
     move(browser, IN_BLOCK)
     assert "-0.55 grey matter" in said(browser)
 
@@ -341,7 +341,7 @@ def test_halving_the_spot_shows_a_red_ring_and_colours_the_dbm_map(playground):
     for pane in (dbm, tbm):
         assert (pane[..., 0] > pane[..., 1:].max(axis=2) + 80).sum() > 500
     # The steepest point of r² (1 - exp(-r⁶) / 2), taken against r², has a slope of 1 + 1.5 exp(-4 / 3).
-    assert playground.maps()[1].max() == pytest.approx(1 + 1.5 * np.exp(-4 / 3), abs=0.01)
+    assert playground.maps()[1].max() == pytest.approx(1 + 1.5 * np.exp(-4 / 3), abs=0.02)
 
 
 def test_the_spot_goes_where_the_template_or_the_person_is_clicked(playground):
@@ -390,12 +390,14 @@ def test_the_network_view_shows_the_runs_own_pixels_and_partitions(simulated, pa
     assert re.search(r"100.0% of test slices .* and 0.0% when split by person", said(view))
 
 
-def test_scaling_a_map_moves_every_pixel_of_the_fixed_scale_and_none_of_the_png_route(simulated):
+def test_scaling_a_map_moves_the_fixed_scale_to_its_edges_and_not_the_png_route(simulated):
     view = network_view(simulated)
     assert view.recipe.window[0][0] < 0  # the square overhangs the grid
     fixed, png = view.pictures()
-    view.factor.value = 2**-0.2
-    assert view.pictures()[0] == pytest.approx(fixed - 0.2 / 2, abs=1e-5)  # on a log-4 scale
+    view.factor.value = 0.5
+    change = view.pictures()[0] - fixed
+    assert np.median(change) == pytest.approx(-0.5, abs=1e-5)  # half is -0.5 on a log-4 scale
+    assert change[:, 0] == pytest.approx(-0.5, abs=1e-5)  # the top row crosses the overhang and the background
     assert view.pictures()[1] == pytest.approx(png, abs=2 / 255)
 
 

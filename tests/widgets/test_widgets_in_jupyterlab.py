@@ -157,12 +157,14 @@ class Viewer:
 
     def crosshair(self, third):
         """Where the screen shows the green lines of one of the three planes cross."""
-        frame, width = self.picture.bounding_box(), self.picture.bounding_box()["width"] / 3
         red, green, blue = np.asarray(Image.open(io.BytesIO(self.picture.screenshot())), int).transpose(2, 0, 1)[:3]
+        frame = self.picture.bounding_box()
+        width = frame["width"] / 3
         lines = (green > red + 60) & (green > blue + 20)
-        left = round(third * width) + 3
+        left = round(third * width) + 3  # clear of the green frame that shows the focus
         lines = lines[3:-3, left : left + round(width) - 6]
-        return frame["x"] + left + lines.sum(axis=0).argmax(), frame["y"] + 3 + lines.sum(axis=1).argmax()
+        column, row = int(lines.sum(axis=0).argmax()), int(lines.sum(axis=1).argmax())
+        return frame["x"] + left + column + 0.5, frame["y"] + 3 + row + 0.5
 
 
 @pytest.fixture
