@@ -85,8 +85,7 @@ function render({ model, el }) {
   );
   image.addEventListener("keydown", (event) => {
     if (!(event.key in KEYS) || event.ctrlKey || event.altKey || event.metaKey) return;
-    event.preventDefault();
-    event.stopPropagation(); // or JupyterLab selects another cell
+    event.preventDefault(); // or the page scrolls, and JupyterLab selects another cell
     send({ pane: Math.min(chosen, model.get("boxes").length - 1), by: KEYS[event.key] });
   });
 
