@@ -144,9 +144,10 @@ def test_side_by_side_every_pane_is_the_chosen_plane_and_steps_stop_at_the_edge(
 def test_no_letter_covers_a_thin_slab_or_its_slice_marks(slab):
     browser = browse(slab)
     browser.opacity.value = 0
-    for left, top, right, bottom in browser.picture.boxes:
+    for pane in browser.panes:
+        left, top, right, bottom = pane.box
         assert pixels(browser)[top:bottom, left:right].min(axis=2).max() < 200  # only lettering is whiter
-        assert pixels(browser)[top - 30 : top, left : left + 20].max() > 150
+        assert pixels(browser)[top - 30 : top, pane.banner[0] : pane.banner[0] + 20].max() > 150
 
 
 def test_a_tested_overlay_opens_on_its_largest_cluster_and_reads_out_what_was_not_significant(slab):

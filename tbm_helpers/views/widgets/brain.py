@@ -15,7 +15,7 @@ from tbm_helpers.views.widgets.layers import Layer
 Voxel = tuple[int, int, int]
 LANDMARKS = ("left hippocampus", "right hippocampus", "left lateral ventricle", "right lateral ventricle")
 CROSSHAIR, SLICE_MARK = "#00E08A", "#F0E442"
-_TOP, _TALLEST, _GAP = 36, 370, 24
+_TOP, _TALLEST, _GAP, _HEADING = 36, 370, 24, 330
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Pane:
     axis: int
     box: Box
     shape: Voxel
+    banner: Box  # what its heading spans, which is wider than a thin pane
 
     def line(self, axis: int, index: int) -> tuple[float, float, float, float]:
         """The trace in this pane of the plane at `index` across another `axis`."""
@@ -78,7 +79,10 @@ class Anatomy:
         panes = []
         for number, (axis, (width, height)) in enumerate(zip(axes, sizes, strict=True)):
             x, y = room * (number + 0.5) - width / 2, _TOP + (sizes[:, 1].max() - height) / 2
-            panes.append(Pane(axis, (int(x), int(y), int(x) + int(width), int(y) + int(height)), self.grid.shape))
+            left, top, right, bottom = int(x), int(y), int(x) + int(width), int(y) + int(height)
+            extra = int(max(0, min(room - _GAP, _HEADING) - width) / 2)
+            banner = left - extra, top, right + extra, bottom
+            panes.append(Pane(axis, (left, top, right, bottom), self.grid.shape, banner))
         return panes
 
     def draw(self, canvas: Canvas, pane: Pane, index: int, layer: Layer, scale: ColourScale, opacity: float) -> None:

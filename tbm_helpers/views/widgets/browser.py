@@ -163,10 +163,10 @@ class Browser(Panel):
             self._mark(canvas, pane)
             if compared:
                 colour = group_colours(self.cohort.groups)[self.cohort.groups[number]]
-                canvas.heading(pane.box, pane.axis, layer.title, colour)
+                canvas.heading(pane.banner, pane.axis, layer.title, colour)
             else:
                 mm = self.position.value.split(", ")[pane.axis]
-                canvas.heading(pane.box, pane.axis, f"{AXES[pane.axis]}, {'xyz'[pane.axis]} = {mm} mm")
+                canvas.heading(pane.banner, pane.axis, f"{AXES[pane.axis]}, {'xyz'[pane.axis]} = {mm} mm")
         return canvas.image, [self._value_line(layers, scale), self._position_line(), *self.cohort.notes]
 
     def _mark(self, canvas: Canvas, pane: Pane) -> None:

@@ -84,7 +84,7 @@ class Quiz(Panel):
         for pane, (axis, index) in zip(panes, self._cuts, strict=True):
             self.brain.draw(canvas, pane, index, layer, layer.scale, opacity=0.9)
             mm = round(self.cohort.grid.positions_mm(axis)[index])
-            canvas.heading(pane.box, axis, f"{AXES[axis]}, {'xyz'[axis]} = {mm} mm")
+            canvas.heading(pane.banner, axis, f"{AXES[axis]}, {'xyz'[axis]} = {mm} mm")
         if not self.answered:
             return canvas.image, ["Which group is this person in?", self._score()]
         verdict = f"Right: {truth}." if self.guesses[-1] == truth else f"No: {truth}, not {self.guesses[-1]}."

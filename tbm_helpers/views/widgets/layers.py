@@ -63,7 +63,7 @@ class Layers:
                 self._progress(f"Averaging {group}: {done} of {len(rows)} people")
                 for values in pool.map(self._read, rows[done : done + READERS]):
                     total += values
-        return Layer(f"{group} mean (n = {len(rows)})", total / len(rows), self._scale(0.3))
+        return Layer(f"{group} mean (n = {len(rows)})", total / len(rows), self._scale(1))
 
     def _difference(self, group: str, other: str) -> Layer:
         values = self.mean(group).values - self.mean(other).values

@@ -129,8 +129,8 @@ class Playground(Panel):
         moved = np.linalg.norm(deformation.forward(deformation.spot) - deformation.spot)
         return canvas.image, [
             f"det J = {worked_determinant(deformation.matrix)}: {_TBM.words(np.log(area))}",
-            f"J is taken at the green circle, which moved {moved:.1f} mm. "
-            f"Across the map, det J runs from {determinant.min():.2f} to {determinant.max():.2f}.",
+            f"This is at the green circle, which moved {moved:.1f} mm. "
+            f"The map runs from {determinant.min():.2f} to {determinant.max():.2f}.",
         ]
 
 
