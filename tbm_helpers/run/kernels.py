@@ -33,6 +33,7 @@ def preloaded_context(keras: bool) -> Any:
     """
     if sys.platform != "linux":
         return None
+    os.environ["PYDEVD_DISABLE_FILE_VALIDATION"] = "1"  # or older debugpy warns of breakpoints as it loads
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["tbm_helpers.learning.training.backend"] * keras + LIBRARIES)
     forkserver.ensure_running()

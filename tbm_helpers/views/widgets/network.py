@@ -54,7 +54,7 @@ class NetworkView(Panel):
         """The name of each slice's partition, a row per scan."""
         names = np.full((len(self.cohort.scans), len(self.recipe.cuts)), UNUSED, object)
         for name in PARTITIONS if split else ():
-            names.flat[self.table.index[getattr(split, name)]] = name
+            names.flat[self.table.index[getattr(split, name)].to_numpy()] = name
         return names
 
     def pictures(self) -> tuple[np.ndarray, np.ndarray]:
