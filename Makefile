@@ -1,13 +1,31 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := $(CURDIR)/.venv/lowest
+COMPILE := uv pip compile pyproject.toml --python-version 3.11 --universal --no-header --no-annotate --quiet
 
-.PHONY: run test lab lint install lock reference
+define CHECK_PYTHON
+import platform, sys
+if platform.system() == "Darwin" and platform.machine() == "x86_64":
+    sys.exit("TensorFlow is no longer built for Intel Macs. Use Google Colab (see docs/install.md) or a Linux machine. "
+             "On an Apple silicon Mac, this Python is an Intel build: install an arm64 one.")
+if not (3, 11) <= sys.version_info[:2] <= (3, 13):
+    sys.exit("This is Python %d.%d, and the libraries need 3.11, 3.12 or 3.13. Install one of those beside it, "
+             "and name it: make run PYTHON=python3.13" % sys.version_info[:2])
+endef
+export CHECK_PYTHON
+
+.PHONY: run test test-lowest lab lint install install-lowest lock reference
 
 run: install  ## the whole series; pass options as in: make run ARGS="--data maps"
 	$(BIN)/tbm run $(ARGS)
 
 test: install
 	$(BIN)/pytest $(ARGS)
+
+test-lowest: install-lowest  ## the wheel, with the oldest libraries that pyproject.toml allows, away from the checkout
+	$(BIN)/uv pip install --quiet --python "$(LOWEST)" --reinstall-package tbm-helpers --constraint .ci/lowest.txt .
+	study=$$(mktemp -d) && trap 'rm -rf "$$study"' EXIT && cd "$$study" && "$(LOWEST)/bin/tbm" run --profile smoke
+	"$(LOWEST)/bin/pytest" --quiet tests/series/test_locks.py
 
 lab: install
 	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks/00_start_here.ipynb
@@ -21,14 +39,19 @@ lint: install
 install: .venv/installed
 
 .venv/installed: requirements.txt pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'
+	@$(PYTHON) -c "$$CHECK_PYTHON"
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-deps --requirement requirements.txt
 	$(BIN)/pip install --quiet --no-deps --editable .
 	touch $@
 
+install-lowest: install
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python "$(LOWEST)"
+	$(BIN)/uv pip install --quiet --python "$(LOWEST)" --requirement .ci/lowest.txt pytest hypothesis
+
 lock:  ## after changing the dependencies in pyproject.toml; needs uv
-	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate --quiet --output-file requirements.txt
+	$(COMPILE) --extra dev --output-file requirements.txt
+	$(COMPILE) --extra dask --resolution lowest-direct --upgrade --output-file .ci/lowest.txt
 
 reference: install  ## renew the executed demo that git keeps, without its models, maps or this checkout's path
 	$(BIN)/tbm run --out papermill_runs/for-reference

@@ -2,21 +2,52 @@ import os
 import signal
 import threading
 import time
+from contextlib import contextmanager
 
 import pandas as pd
 import pytest
 
 from tbm_helpers import Settings, Store, fit_network, keras, make_slices, make_splits
+from tbm_helpers.errors import InputError
 from tbm_helpers.learning.training.pool import cluster
+from tbm_helpers.morphometry.registration.workers import KILLED, each
 
+dask = pytest.importorskip("dask")
 distributed = pytest.importorskip("distributed")
+
+
+@contextmanager
+def local_cluster(workers):
+    """Workers of one thread, as the docs advise, and without a GPU."""
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 1}),
+        distributed.LocalCluster(n_workers=workers, env={"CUDA_VISIBLE_DEVICES": ""}, **options) as local,
+        distributed.Client(local, set_as_default=False) as client,
+    ):
+        yield client
 
 
 @pytest.fixture
 def two_workers():
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with distributed.LocalCluster(**options) as local, distributed.Client(local, set_as_default=False) as client:
+    with local_cluster(2) as client:
         yield client
+
+
+@pytest.fixture(scope="module")
+def one_worker():
+    with local_cluster(1) as client:
+        yield client
+
+
+@pytest.fixture
+def dense_folds(simulated):
+    slices, layers = make_slices(simulated, "medial"), keras.layers
+    network = keras.Sequential(
+        [keras.Input(slices.shape), layers.Flatten(), layers.Dropout(0.5), layers.Dense(3, "softmax")]
+    )
+    network.compile("adam", "sparse_categorical_crossentropy")
+    return "dense", network, slices, make_splits(slices, folds=3)
 
 
 def kill_a_busy_worker(client, ready):
@@ -35,13 +66,8 @@ def kill_a_busy_worker(client, ready):
     return killed
 
 
-def test_folds_on_a_cluster_survive_a_killed_worker_and_match_those_at_home(two_workers, simulated, tmp_path):
-    slices, layers = make_slices(simulated, "medial"), keras.layers
-    network = keras.Sequential(
-        [keras.Input(slices.shape), layers.Flatten(), layers.Dropout(0.5), layers.Dense(3, "softmax")]
-    )
-    network.compile("adam", "sparse_categorical_crossentropy")
-    work = ("dense", network, slices, make_splits(slices, folds=3))
+def test_folds_on_a_cluster_survive_a_killed_worker_and_match_those_at_home(two_workers, dense_folds, tmp_path):
+    work = dense_folds
     killed = kill_a_busy_worker(two_workers, lambda: list(tmp_path.glob("far/fits/[!.]*.npz")))
     far = fit_network(*work, Store(tmp_path / "far"), Settings(dask_address=two_workers.scheduler.address), epochs=20)
     near = fit_network(*work, Store(tmp_path / "near"), Settings(jobs=1), epochs=20)
@@ -62,3 +88,29 @@ def test_registrations_on_a_cluster_survive_a_killed_worker(two_workers, tmp_pat
         quality = make_maps(scans_from_paths(paths), tmp_path / "maps", "mni")
     assert killed
     assert quality.passed.tolist() == [True, True]
+
+
+@pytest.mark.parametrize("tasks", [1, 3])
+def test_a_single_worker_of_one_thread_does_all_the_work(one_worker, tasks):
+    with cluster(Settings(dask_address=one_worker.scheduler.address)):
+        ran_in = dict(each(os.getpid, {str(n): () for n in range(tasks)}, jobs=None))
+    assert list(ran_in.values()) == list(one_worker.run(os.getpid).values()) * tasks
+    assert dict(each(os.getpid, {"afterwards": ()}, jobs=None)) == {"afterwards": os.getpid()}
+
+
+def test_a_scan_that_kills_every_worker_fails_alone(one_worker):
+    def work(number):
+        return number or os.kill(os.getpid(), signal.SIGKILL)
+
+    with cluster(Settings(dask_address=one_worker.scheduler.address)):
+        results = dict(each(work, {"fatal": (0,), "a": (1,), "b": (2,)}, jobs=None))
+    assert results == {"fatal": KILLED, "a": 1, "b": 2}
+
+
+def test_a_gpu_is_looked_for_on_the_worker_and_not_on_the_login_node(tbm, one_worker, dense_folds, tmp_path):
+    address = one_worker.scheduler.address
+    arguments = ["--profile", "smoke", "--only", "00", "-p", "device", "gpu", "-p", "dask_address", address]
+    started = tbm("run", *arguments, cwd=tmp_path)
+    assert started.returncode == 0, started.stderr
+    with pytest.raises(InputError, match=r"The worker on .* has none"):
+        fit_network(*dense_folds, Store(tmp_path), Settings(device="gpu", dask_address=address), epochs=1)
