@@ -68,8 +68,8 @@ def plot_roc(predictions: pd.DataFrame, origin: str, level: str = "slice") -> Fi
     for axes, tested in _panels(figure, predictions):
         rows = at_level(tested, level)
         for group in predicted_classes(rows):
-            look = {"name": group, "ax": axes, "curve_kwargs": {"color": group_colours(predicted_classes(rows))[group]}}
-            RocCurveDisplay.from_predictions(rows.diagnosis == group, rows[f"p_{group}"], **look)
+            axes.set_prop_cycle(color=[group_colours(predicted_classes(rows))[group]])
+            RocCurveDisplay.from_predictions(rows.diagnosis == group, rows[f"p_{group}"], name=group, ax=axes)
         axes.plot([0, 1], [0, 1], ":", color="0.5")
         axes.set(xlabel="1 − specificity", ylabel="sensitivity")
     return figure
