@@ -159,7 +159,7 @@ def outlying(measures: pd.DataFrame, usual: pd.DataFrame, floors: np.ndarray) ->
 
 
 def age_gap(people: pd.DataFrame) -> list[str]:
-    means = people.groupby("diagnosis").age.mean().dropna()
+    means = people.groupby("diagnosis", observed=True).age.mean().dropna()
     if means.empty or means.max() - means.min() < _AGE_GAP_YEARS:
         return []
     return [

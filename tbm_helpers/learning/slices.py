@@ -253,7 +253,8 @@ def paper_rows(table: pd.DataFrame, view: View, seed: int) -> np.ndarray:
     if not set(table.diagnosis) <= set(groups):
         raise InputError("The paper gives sizes only for CN, MCI and AD. Set `-p paper_sizes false`.")
     people = table.drop_duplicates("participant_id").sample(frac=1, random_state=seed)
-    kept = people[people.groupby("diagnosis").cumcount() < [groups[name].subjects for name in people.diagnosis]]
+    ranks = people.groupby("diagnosis", observed=True).cumcount()
+    kept = people[ranks < [groups[name].subjects for name in people.diagnosis]]
     return np.flatnonzero(table.participant_id.isin(kept.participant_id))
 
 

@@ -38,7 +38,8 @@ def cluster_table(found: Difference, voxels: Voxels, atlas: Atlas | None = None)
             rows.append(
                 [found.name, size, found.percent[own].mean(), found.t[peak], found.p[peak], *places[peak], names]
             )
-    table = pd.DataFrame(rows, columns=COLUMNS).sort_values("peak_t", key=abs, ascending=False, ignore_index=True)
+    table = pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(COLUMNS[1:-1], float))  # even if it is empty
+    table = table.sort_values("peak_t", key=abs, ascending=False, ignore_index=True)
     return table if atlas else table.drop(columns="regions")
 
 

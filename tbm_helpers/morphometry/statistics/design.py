@@ -77,7 +77,7 @@ def _obstacle(people: pd.DataFrame, name: str, earlier: Sequence[str]) -> str | 
     """Why this column can't join a model that has the `earlier` ones, of which the first is tested."""
     by_group = earlier and not is_numeric_dtype(people[earlier[0]])
     known = people[name].notna()
-    if (known.groupby(people[earlier[0]]).mean().min() if by_group else known.mean()) <= 0.5:
+    if (known.groupby(people[earlier[0]], observed=True).mean().min() if by_group else known.mean()) <= 0.5:
         return f"it is unknown for half of {'a group' if by_group else 'the people'} or more"
     people = people[known]
     if people[name].nunique() < 2:
