@@ -42,7 +42,7 @@ _MODULES = {
     "views.plots.slices": "plot_coverage plot_slices",
     "views.plots.performance": "plot_calibration plot_confusion plot_intervals plot_learning plot_ranking plot_roc",
     "views.widgets": "browse jacobian_playground network_view quiz",
-    "views.report.methods": "describe_cohort describe_software",
+    "views.report.methods": "describe_cohort describe_software listed",
     "views.report.page": "write_report",
     "prediction": "predict_scans",
     "run.opening": "open_run",

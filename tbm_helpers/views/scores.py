@@ -18,7 +18,9 @@ def headline(results: pd.DataFrame) -> pd.DataFrame:
             {
                 "model": name,
                 "by subject": in_words(pick(results, name)),
-                "largest class": f"{pick(results, baseline).value:.0%}" if baseline in set(results.model) else "",
+                "majority-class baseline": f"{pick(results, baseline).value:.0%}"
+                if baseline in set(results.model)
+                else "",
                 "by slice (leaks)": in_words(leaky),
                 SEEN: f"{leaky.leaked_subjects} of {leaky.test_subjects}",
                 "the paper": paper.MODELS[name].accuracy,

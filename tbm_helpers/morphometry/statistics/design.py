@@ -128,10 +128,10 @@ def make_design(people: pd.DataFrame, covariates: str | Sequence[str] = "auto", 
         if obstacle and not automatic:
             raise InputError(f"Cannot adjust for {name}: {obstacle}. Take it out of `-p covariates`.")
         if obstacle:
-            notes.append(f"Not adjusted for {name}: {obstacle}.")
+            notes.append(f"The model was not adjusted for {name}, because {obstacle}.")
             continue
         if missing := people[name].isna().sum():
-            notes.append(f"Left out for unknown {name}: {missing} of {len(people)} people.")
+            notes.append(f"Of {len(people)} people, {missing} were left out because their {name} is unknown.")
         people = people.dropna(subset=name)
         used.append(name)
     return Design(people, predictor, tuple(used[1:]), tuple(notes))

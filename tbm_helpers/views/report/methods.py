@@ -1,5 +1,6 @@
 """The sentences of a methods paragraph that describe a cohort and the software. Notebooks add what they did."""
 
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -8,14 +9,20 @@ from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.storage import read_json
 
 
+def listed(items: Sequence[str]) -> str:
+    """Such as "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
 def describe_cohort(cohort: Cohort) -> str:
-    sizes = ", ".join(f"{(cohort.people.diagnosis == group).sum()} {group}" for group in cohort.groups)
+    """Sentences on a cohort's people, maps and registration, for a methods section."""
+    sizes = listed([f"{(cohort.people.diagnosis == group).sum()} {group}" for group in cohort.groups])
     kind = {"grey_matter": "modulated grey-matter", "tissue": "tissue-weighted Jacobian"}.get(
         cohort.scale, "log-Jacobian"
     )
     sentences = [
         f"We analysed {len(cohort.scans)} {'simulated ' * cohort.simulated}{kind} maps of {len(cohort.people)} people "
-        f"({sizes}), on a grid of {describe_grid(cohort.grid)}."
+        f"({sizes}), on a grid of {describe_grid(cohort.grid).replace(' x ', ' × ')}."
     ]
     described = Path(cohort.references.get("target", "")).parent / "template.json"
     if "target" in cohort.references and described.is_file():
@@ -34,4 +41,5 @@ def describe_cohort(cohort: Cohort) -> str:
 
 
 def describe_software(*packages: str) -> str:
-    return f"Software: {', '.join(f'{name} {version(name)}' for name in ('tbm-helpers', *packages))}."
+    """A sentence with the installed version of this package and of these others."""
+    return f"The analyses used {listed([f'{name} {version(name)}' for name in ('tbm-helpers', *packages)])}."
