@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -30,3 +31,18 @@ def private_cache(tmp_path_factory):
         patch.setenv("TBM_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("TBM_OASIS_URL", "file:///nowhere")
         yield
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    """Debian's Chromium, Chrome, or the one that `playwright install chromium` fetched."""
+    names = ("chromium", "chromium-browser", "google-chrome")
+    if found := next(filter(None, map(shutil.which, names)), None):
+        return found
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        if Path(playwright.chromium.executable_path).exists():
+            return playwright.chromium.executable_path
+    leave = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+    return leave("there is no browser: install chromium, or run `playwright install chromium`")

@@ -129,7 +129,7 @@ def test_a_number_is_tested_by_its_slope_among_those_who_have_it(rng):
         stats.linregress(people.mmse[3:], values[3:, 0]),
     )
     assert (found.percent[0], found.t[0]) == pytest.approx((100 * np.expm1(line.slope), line.slope / line.stderr))
-    assert len(design.people) == 27 and "Of 30 people, 3 were left out because their mmse is unknown." in design.notes
+    assert len(design.people) == 27 and "An unknown mmse excluded 3 of 30 people." in design.notes
 
 
 def test_a_site_that_follows_the_diagnosis_is_adjusted_for_by_default(rng):
@@ -249,7 +249,7 @@ def test_every_figure_of_a_simulated_cohort_says_so(planted):
         ({}, (), 12, "not adjusted for age, because it is unknown"),
         ({"sex": "F"}, (), 12, "not adjusted for sex, because it is the same"),
         ({"sex": ["F", "M"] * 6}, (), 12, "told apart from diagnosis"),
-        ({"age": [np.nan, *range(60, 71)]}, ("age",), 11, "Of 12 people, 1 was left out"),
+        ({"age": [np.nan, *range(60, 71)]}, ("age",), 11, "An unknown age excluded 1 of 12"),
         ({"age": [value for n in range(6) for value in (60 + n, np.nan)]}, (), 12, "unknown for half of a group"),
     ],
 )

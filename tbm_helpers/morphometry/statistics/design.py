@@ -131,7 +131,7 @@ def make_design(people: pd.DataFrame, covariates: str | Sequence[str] = "auto", 
             notes.append(f"The model was not adjusted for {name}, because {obstacle}.")
             continue
         if missing := people[name].isna().sum():
-            notes.append(f"Of {len(people)} people, {missing} were left out because their {name} is unknown.")
+            notes.append(f"An unknown {name} excluded {missing} of {len(people)} people.")
         people = people.dropna(subset=name)
         used.append(name)
     return Design(people, predictor, tuple(used[1:]), tuple(notes))
