@@ -38,6 +38,8 @@ def parse_groups(text: str) -> list[str]:
 
 
 class Reading(BaseModel):
+    """How to read a cohort's files and its label table. Each field is also a `-p` parameter."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
     scale: Scale = Field(

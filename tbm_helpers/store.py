@@ -10,6 +10,8 @@ from tbm_helpers.storage import atomic, digest, locked
 
 @dataclass(frozen=True)
 class Store:
+    """A folder of costly results, such as registrations and fits, that runs share."""
+
     folder: Path
 
     def place(self, kind: str, inputs: Any) -> Path:

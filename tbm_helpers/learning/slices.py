@@ -77,6 +77,8 @@ class Recipe:
 
 @dataclass(frozen=True, eq=False)
 class SliceSet:
+    """A cohort's slices as a network takes them, with a table that says whose each one is."""
+
     pixels: np.ndarray  # (rows, size, size): the front or the top of the head up, the left hemisphere left
     table: pd.DataFrame  # the cohort's columns, and `row` (in the cohort), `axis`, `index` and `position_mm`
     recipe: Recipe

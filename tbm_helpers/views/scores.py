@@ -47,6 +47,7 @@ def pairs(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def with_interval(row: pd.Series) -> str:
+    """A row of `results.csv` as text, with its 95% interval."""
     if pd.isna(row["value"]):
         return "undefined"
     if row["metric"].startswith(("auc", "brier", "f1")):

@@ -42,4 +42,5 @@ def in_volume(pictures: np.ndarray, recipe: Recipe, shape: tuple[int, ...]) -> n
 
 
 def sliced_brain(recipe: Recipe, cohort: Cohort) -> np.ndarray:
+    """A mask of the brain between the recipe's outermost planes."""
     return cohort.mask & (in_volume(np.ones((len(recipe.cuts), 2, 2)), recipe, cohort.grid.shape) > 0)

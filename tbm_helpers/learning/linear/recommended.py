@@ -44,6 +44,8 @@ def _traits(departures: np.ndarray, detail: np.ndarray) -> pd.DataFrame:
 
 @dataclass(frozen=True, eq=False)
 class RecommendedModel:
+    """The ridge regression that `tbm predict` applies, with the controls' norms for each region."""
+
     about: dict[str, Any]
     arrays: dict[str, Any]
 

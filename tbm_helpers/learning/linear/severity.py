@@ -41,6 +41,7 @@ class Preparation(NamedTuple):
 def make_views(
     measures: Mapping[str, np.ndarray], mask: np.ndarray, voxel_mm: np.ndarray
 ) -> dict[Preparation, np.ndarray]:
+    """Each measure's voxels under each smoothing, and with left and right averaged, for `cross_validate`."""
     views = (Preparation(*choice) for choice in product(measures, WIDTHS_MM, (False, True)))
     return {view: view.of(measures[view.measure], mask, voxel_mm) for view in views}
 

@@ -22,6 +22,8 @@ def predict(network: Any, pixels: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
+    """A trained Keras network with its classes, its slicing recipe and the people that it has seen."""
+
     network: Any
     classes: tuple[str, ...]
     recipe: Recipe

@@ -48,6 +48,7 @@ def plot_learning(name: str, curves: Mapping[Split, pd.DataFrame], origin: str) 
 
 
 def plot_confusion(predictions: pd.DataFrame, origin: str, level: str = "slice") -> Figure:
+    """A confusion matrix for each split of one model's predictions, counting slices or subjects."""
     from sklearn.metrics import ConfusionMatrixDisplay
 
     figure = new_figure(origin, 8, 4.2, f"{predictions.model.iloc[0]}: test {level}s by diagnosis and answer")
@@ -62,6 +63,7 @@ def plot_confusion(predictions: pd.DataFrame, origin: str, level: str = "slice")
 
 
 def plot_roc(predictions: pd.DataFrame, origin: str, level: str = "slice") -> Figure:
+    """Each group's ROC curve against the rest, for each split of one model's predictions."""
     from sklearn.metrics import RocCurveDisplay
 
     figure = new_figure(origin, 8, 4.6, f"{predictions.model.iloc[0]}: each group against the rest, per {level}")
