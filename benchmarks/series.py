@@ -1,8 +1,11 @@
-"""The `tbm` command as a user meets it: seconds, and the peak memory of all of its processes together.
+"""The `tbm` command as a user meets it: seconds, the cores' load, and the peak memory of all of its processes.
 
-python benchmarks/series.py start            `tbm --help` and `import tbm_helpers`
-python benchmarks/series.py run [OPTION...]  `tbm run` with these options, and then again with nothing changed
-python benchmarks/series.py scale            30 simulated people against 300
+python benchmarks/series.py start                        `tbm --help` and `import tbm_helpers`
+python benchmarks/series.py run [OPTION...]              `tbm run` with these options, and again with nothing changed
+python benchmarks/series.py against OTHER_TBM [MAPS]     the demo in float32, and `full` on MAPS, beside another version
+python benchmarks/series.py scale                        30 simulated people against 300
+
+Memory is the sum of the proportional set sizes, which counts a page that processes share only once. It needs Linux.
 """
 
 import subprocess
@@ -10,24 +13,49 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from pathlib import Path
 
+import pandas as pd
 import psutil
 
 TBM = [sys.executable, "-m", "tbm_helpers"]
+SAMPLE_SECONDS = 2  # reading a process's memory map is not free
 
 
-def measure(label: str, command: list[str], show: bool = False) -> float:
+def measure(label: str, command: list[str], folder: str) -> float:
     start, peak = time.perf_counter(), 0
-    process = psutil.Popen(command, stdout=None if show else subprocess.DEVNULL)
+    psutil.cpu_percent()
+    process = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.Error):
-            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
-        time.sleep(min(0.25, (time.perf_counter() - start) / 50))
-    if process.returncode:
-        sys.exit(f"{label} failed")
+            peak = max(peak, sum(each.memory_full_info().pss for each in (process, *process.children(recursive=True))))
+        with suppress(psutil.TimeoutExpired):
+            process.wait(min(SAMPLE_SECONDS, (time.perf_counter() - start) / 10))
     seconds = time.perf_counter() - start
-    print(f"{label}: {seconds:.2f} s, {peak / 1e9:.2f} GB", flush=True)
+    if process.wait():
+        sys.exit(f"{label} failed. Run it by itself to see why: {' '.join(command)}")
+    print(f"{label}: {seconds:.2f} s, {peak / 1e9:.2f} GB, cores {psutil.cpu_percent():.0f}% busy", flush=True)
     return seconds
+
+
+def run(label: str, tbm: list[str], options: list[str], folder: str) -> float:
+    out = Path(tempfile.mkdtemp(dir=folder), "run")  # with a store of its own
+    command = [*tbm, "run", "--out", str(out), *options]
+    seconds = measure(label, command, folder)
+    epochs = sum(pd.read_csv(path).seconds.sum() for path in out.parent.glob(".tbm_store/fits/*/history.csv"))
+    size = sum(path.stat().st_size for path in out.parent.rglob("*") if path.is_file())
+    in_epochs = f"; {epochs / psutil.cpu_count() / seconds:.0%} of the cores' time was in epochs" * bool(epochs)
+    print(f"  {size / 1e9:.2f} GB on disk{in_epochs}", flush=True)
+    measure("  again, with nothing changed", command, folder)
+    return seconds
+
+
+def against(other: str, maps: list[str], folder: str) -> None:
+    cases = {"demo": ["-p", "precision", "float32"]} | {"full": ["--data", str(Path(each).absolute())] for each in maps}
+    for name, options in cases.items():
+        ours = run(f"{name}, this version", TBM, options, folder)
+        theirs = run(f"{name}, the other", [other], options, folder)
+        print(f"{name}: {theirs / ours:.2f} times as fast", flush=True)
 
 
 def scale(folder: str) -> None:
@@ -42,7 +70,7 @@ def scale(folder: str) -> None:
             "predict": ["--run", f"{folder}/run{people}", maps, "--out", f"{folder}/scores.csv"],
         }
         for name, options in commands.items():
-            seconds[name, people] = measure(f"tbm {name}, {people} people", [*TBM, name, *options])
+            seconds[name, people] = measure(f"tbm {name}, {people} people", [*TBM, name, *options], folder)
     print({name: round(seconds[name, "300"] / seconds[name, "30"], 1) for name in commands})
 
 
@@ -50,11 +78,13 @@ if __name__ == "__main__":
     what, *options = sys.argv[1:] or [""]
     with tempfile.TemporaryDirectory() as scratch:
         if what == "start":
-            measure("tbm --help", [*TBM, "--help"])
-            measure("import tbm_helpers", [sys.executable, "-c", "import tbm_helpers"])
+            measure("tbm --help", [*TBM, "--help"], scratch)
+            measure("import tbm_helpers", [sys.executable, "-c", "import tbm_helpers"], scratch)
         elif what == "run":
-            measure("first run", [*TBM, "run", "--out", f"{scratch}/run", *options], show=True)
-            measure("rerun", [*TBM, "run", "--out", f"{scratch}/run", *options])
+            paths = [str(Path(each).absolute()) if Path(each).exists() else each for each in options]
+            run("tbm run", TBM, paths, scratch)
+        elif what == "against" and options:
+            against(options[0], options[1:], scratch)
         elif what == "scale":
             scale(scratch)
         else:
