@@ -51,7 +51,9 @@ def run(label: str, tbm: list[str], options: list[str], folder: str) -> float:
 
 
 def against(other: str, maps: list[str], folder: str) -> None:
-    cases = {"demo": ["-p", "precision", "float32"]} | {"full": ["--data", str(Path(each).absolute())] for each in maps}
+    cases = {"demo": ["-p", "precision", "float32"]}
+    if maps:
+        cases["full"] = ["--data", str(Path(maps[0]).absolute())]
     for name, options in cases.items():
         ours = run(f"{name}, this version", TBM, options, folder)
         theirs = run(f"{name}, the other", [other], options, folder)

@@ -4,7 +4,6 @@ import io
 import os
 import re
 import secrets
-import shutil
 import subprocess
 import sys
 import time
@@ -24,18 +23,6 @@ PATIENCE_S = 240
 CALLS = ("jacobian_playground(", "browse(", "quiz(", "network_view(")
 VOXEL_MM = 4  # of the smoke profile
 SAGITTAL, CORONAL, AXIAL = range(3)
-
-
-def find_browser():
-    """Debian's Chromium, Chrome, or the one that `playwright install chromium` fetched."""
-    names = ("chromium", "chromium-browser", "google-chrome")
-    if found := next(filter(None, map(shutil.which, names)), None):
-        return found
-    with sync_playwright() as playwright:
-        if Path(playwright.chromium.executable_path).exists():
-            return playwright.chromium.executable_path
-    leave = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-    return leave("there is no browser: install chromium, or run `playwright install chromium`")
 
 
 @contextmanager
@@ -118,14 +105,14 @@ def new_look(picture, *earlier):
 
 
 @pytest.fixture(scope="module")
-def page(tmp_path_factory):
+def page(tmp_path_factory, chromium):
     """Notebook 03, run once for all these tests, with the one widget that it lacks."""
     folder, notebook = tmp_path_factory.mktemp("lab"), nbformat.read(NOTEBOOK, 4)
     (parameters,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
     parameters.source += f"\nprofile = 'smoke'\nout = {str(folder / 'run')!r}"
     notebook.cells.append(nbformat.v4.new_code_cell("tbm.network_view(cohort, settings)"))
     nbformat.write(notebook, folder / NOTEBOOK.name)
-    with run_in_lab(folder / NOTEBOOK.name, find_browser()) as (page, outside):
+    with run_in_lab(folder / NOTEBOOK.name, chromium) as (page, outside):
         outputs = page.evaluate("jupyterapp.shell.currentWidget.model.toJSON().cells.flatMap(c => c.outputs ?? [])")
         assert [output["evalue"] for output in outputs if output["output_type"] == "error"] == []
         yield page
