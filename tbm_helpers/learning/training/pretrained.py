@@ -80,7 +80,7 @@ class Backbone:
 def find_backbones(source: str) -> tuple[list[Backbone], dict[str, str]]:
     """The backbones whose weights `source` (`hub`, a folder or `none`) has, and why each other one is left out."""
     if source == "none":
-        return [], dict.fromkeys(LOADERS, "no pretrained weights were asked for; set `weights` to `hub` or a folder")
+        return [], dict.fromkeys(LOADERS, "no pretrained weights were asked for; set weights to hub or to a folder")
     found, missing = [], {}
     for name, load in LOADERS.items():
         if source != "hub" and not Path(source, FILES[name]).is_file():
@@ -96,7 +96,7 @@ def find_backbones(source: str) -> tuple[list[Backbone], dict[str, str]]:
                 raise InputError(
                     f"{Path(source, FILES[name])}: not {name}'s weights ({error}). Download it again."
                 ) from error
-            missing[name] = "its weights could not be downloaded; put them in a folder and name it with `weights`"
+            missing[name] = "its weights could not be downloaded; put them in a folder and set weights to it"
     return found, missing
 
 
