@@ -58,11 +58,8 @@ def main() -> None:
     given = parser.parse_args()
     linear_trials = Parallel(-1)(delayed(trial)(seed, given.subjects, False) for seed in range(given.cohorts))
     trials = pd.concat([*linear_trials, *(trial(seed, given.subjects, True) for seed in range(given.networks))])
-    print(
-        trials.groupby(["model", "metric"]).agg(
-            cohorts=("covers", "size"), covered=("covers", "mean"), mean=("value", "mean")
-        )
-    )
+    covered = trials.groupby(["model", "metric"]).agg(cohorts=("covers", "size"), covered=("covers", "mean"))
+    print(f"Simulated cohorts of {given.subjects} with no effect:\n{covered.to_string()}")
 
 
 if __name__ == "__main__":
