@@ -28,8 +28,8 @@ from tbm_helpers.morphometry.registration.building import from_image
 from tbm_helpers.morphometry.registration.chain import Registered, register
 from tbm_helpers.morphometry.registration.fields import grid_of, points, sample, values
 from tbm_helpers.morphometry.registration.folder import write_registration
+from tbm_helpers.morphometry.registration.quality import assess
 from tbm_helpers.morphometry.registration.template import mni_template
-from tbm_helpers.storage import read_json
 
 
 def both(*rights: int) -> tuple[int, ...]:
@@ -78,10 +78,17 @@ def dice(labels: Nifti1Image, at: np.ndarray) -> float:
     return float(np.mean([2 * (a & b).sum() / (a.sum() + b.sum()) for a, b in pairs]))
 
 
-def measure(t1: Path, labelled: Path, manual: bool, scratch: Path) -> dict[str, float]:
+def run_ours(t1: Path, labels: Path, out: Path) -> dict[str, float]:
+    """Timed from reading the scan to writing its maps, volumes, verdict and picture."""
     start = time.process_time()
-    write_registration(scratch, registered := register(scan := read_volume(t1), mni_template()))
-    row = {"cpu": time.process_time() - start, **read_json(scratch / "result.json")["qc"], **sizes(registered)}
+    write_registration(out, registered := register(read_volume(t1), mni_template()))
+    cpu = time.process_time() - start
+    return {"cpu": cpu, "dice": dice(read_volume(labels), registered.in_scan(points(grid_of(cerebra().image))))}
+
+
+def measure(t1: Path, labelled: Path, manual: bool) -> dict[str, float]:
+    registered = register(scan := read_volume(t1), mni_template())
+    row = assess(registered) | sizes(registered)
     labels = read_volume(labelled)
     row |= {f"true_{name}": np.isin(values(labels), ids[not manual]).sum() for name, ids in LABELS.items()}
     if manual:
@@ -91,7 +98,9 @@ def measure(t1: Path, labelled: Path, manual: bool, scratch: Path) -> dict[str, 
 
 
 def sizes(registered: Registered) -> dict[str, float]:
-    jacobian = registered.jacobian[registered.template.atlas.mask("hippocampus")].sum() * registered.aligned.scale
+    template = registered.template
+    voxel_mm3 = template.grid.voxel_mm.prod() * registered.aligned.scale
+    jacobian = registered.jacobian[template.atlas.mask("hippocampus")].sum() * voxel_mm3
     return {**volumetry.count(registered).sum(axis=1), "jacobian": jacobian}
 
 
@@ -117,11 +126,11 @@ def report(title: str, rows: pd.DataFrame) -> None:
     print(f"  {'hippocampus by its Jacobian':28}{agreement(rows.jacobian, rows.true_hippocampus)}")
     print(f"  {'intracranial volume':28}{agreement(rows.etiv_mm3, rows.true_etiv)}")
     if "dice" in rows:
-        print(rows[["cpu", "dice", "lost_hippocampus", "lost_jacobian", "moved"]].agg(["min", "mean", "max"]).round(3))
+        print(rows[["dice", "lost_hippocampus", "lost_jacobian", "moved"]].agg(["min", "mean", "max"]).round(3))
 
 
 def disagreement(one: pd.Series, other: pd.Series) -> str:
-    gap = (one / other - 1)[volumetry.WRITTEN].astype(float).abs()
+    gap = (one[volumetry.WRITTEN] / other[volumetry.WRITTEN] - 1).astype(float).abs()
     return f"median gap {gap.median():.1%}, hippocampus {gap.hippocampus:.1%}, largest {gap.max():.1%} ({gap.idxmax()})"
 
 
@@ -148,14 +157,16 @@ def main(scratch: Path) -> None:
 
     first = read_volume(files[HELD_OUT[0]][0])
     for name, scan, template in (("ICBM152", icbm152(), mni_template()), ("A scan", first, from_image(first))):
-        write_registration(scratch, own := register(scan, template))
+        own = register(scan, template)
+        jacobian = own.jacobian[own.mask]
         print(
-            f"{name} to itself: scale {own.aligned.scale:.4f}, J {own.jacobian.min():.3f} to {own.jacobian.max():.3f}"
+            f"{name} to itself: scale {own.aligned.scale:.4f}, J {jacobian.min():.3f} to {jacobian.max():.3f}, "
+            f"and off by over 2% in {(np.abs(jacobian - 1) > 0.02).sum()} of {jacobian.size} voxels"
         )
 
-    manual = pd.DataFrame([measure(*pair, True, scratch) for pair in files.values()], people.index)
+    manual = pd.DataFrame([measure(*pair, True) for pair in files.values()], people.index)
     manual["true_etiv"] = (people + "_MR1").map(etiv)
-    automatic = pd.DataFrame([measure(*pair, False, scratch) for pair in others.values()], list(others))
+    automatic = pd.DataFrame([measure(*pair, False) for pair in others.values()], list(others))
     for title, rows in {"Manual labels": manual, "FreeSurfer's labels": automatic.assign(true_etiv=etiv)}.items():
         report(title, rows)
         report(f"{title}, held out", rows[rows.index.isin(HELD_OUT)])
@@ -163,12 +174,14 @@ def main(scratch: Path) -> None:
         if len(scans) > 1:
             print(f"A rescan: {disagreement(scans.iloc[0], scans.iloc[1])}")
     for pair in arguments.skull_pair:
-        head, brain = (pd.Series(sizes(register(read_volume(path), mni_template()))) for path in pair)
-        print(f"{pair[0].name} against {pair[1].name}: {disagreement(head, brain)}", flush=True)
+        head, brain = (register(read_volume(path), mni_template()) for path in pair)
+        print(f"{pair[0].name} against {pair[1].name}: {disagreement(*map(pd.Series, map(sizes, (head, brain))))}")
+        print(f"  quality control: {[assess(one)['reason'] or 'passed' for one in (head, brain)]}", flush=True)
     if arguments.ants:
         some = HELD_OUT[: arguments.ants_scans]
-        ants = pd.DataFrame([run_ants(arguments.ants, *files[scan], scratch) for scan in some]).mean()
-        ours = manual.loc[some, ["cpu", "dice"]].mean()
+        # In turns, so that both meet the same load on the machine.
+        turns = [(run_ants(arguments.ants, *files[n], scratch), run_ours(*files[n], scratch)) for n in some]
+        ants, ours = (pd.DataFrame(runs).mean() for runs in zip(*turns, strict=True))
         print(f"On {len(some)} scans, ANTs SyN: {ants.round(3).to_dict()}; ours: {ours.round(3).to_dict()}")
         print(f"Ours is {ants.cpu / ours.cpu:.1f} times as fast")
 

@@ -111,14 +111,15 @@ def inverse(field: Nifti1Image, at: np.ndarray) -> np.ndarray:
 def unfold(field: np.ndarray, grid: Grid, mask: np.ndarray) -> np.ndarray:
     """Smooth `field` in place wherever it folds or nearly collapses inside `mask`, and return its Jacobian."""
     jacobian = jacobian_determinant(field, grid.affine)
-    for _ in range(30):
+    # A narrow kernel only pushes a wide collapse around, as where the template has a ventricle's horn and the scan none.
+    for sigma, reach in [(sigma, 6 * sigma) for sigma in (1, 2, 3) for _ in range(12)]:
         collapsed = (jacobian < SMALLEST_JACOBIAN) & mask
         if not collapsed.any():
             break
         for spot in ndimage.find_objects(ndimage.label(collapsed, np.ones((3, 3, 3)))[0]):
-            near = tuple(slice(max(span.start - 6, 0), span.stop + 6) for span in spot)
-            weight = ndimage.gaussian_filter(collapsed[near].astype(np.float32), 1.2)
-            smooth = ndimage.gaussian_filter(field[near], 1.0, axes=(0, 1, 2), mode="nearest")
+            near = tuple(slice(max(span.start - reach, 0), span.stop + reach) for span in spot)
+            weight = ndimage.gaussian_filter(collapsed[near].astype(np.float32), 1.2 * sigma)
+            smooth = ndimage.gaussian_filter(field[near], sigma, axes=(0, 1, 2), mode="nearest")
             field[near] += (weight / weight.max())[..., None] * (smooth - field[near])
         jacobian = jacobian_determinant(field, grid.affine)
     return jacobian

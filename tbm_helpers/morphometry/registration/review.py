@@ -38,7 +38,7 @@ def save_overlay(path: Path, registered: Registered) -> None:
     if len(left):
         x, y, z = apply_affine(template.grid.affine, left.mean(axis=0))
         field = Nifti1Image(registered.displacement, template.grid.affine)
-        labels = volumetry.regions().query("region == 'hippocampus'").label
+        labels = volumetry.hippocampal_labels()
         outline = template.grid.image(np.isin(volumetry.outlines(template)[0], labels).astype(np.float32))
         views = [((x, y, z), 0), ((centre[0], y + 7, z), 1), ((centre[0], y - 7, z), 1)]
         for number, (place, axis) in enumerate(views):

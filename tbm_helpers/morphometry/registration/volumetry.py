@@ -36,6 +36,10 @@ def regions() -> pd.DataFrame:
     return region_table().replace({"region": {gyrus: lobe for lobe, gyri in LOBES.items() for gyrus in gyri.split()}})
 
 
+def hippocampal_labels() -> pd.Series:
+    return regions().label[regions().region == "hippocampus"]
+
+
 def totals(labels: np.ndarray, weights: np.ndarray | None = None) -> pd.DataFrame:
     """Each region's sum of `weights`, in the columns `left` and `right`."""
     table = regions()
@@ -67,7 +71,10 @@ def count(registered: Registered) -> pd.DataFrame:
     tissue, csf = outlines(registered.template)
     mm3 = registered.jacobian * registered.template.grid.voxel_mm.prod() * registered.aligned.scale
     csf_share = np.interp(registered.warped, VENTRICLE_WALL, [1, 0])
-    return totals(tissue, mm3 * registered.tissue_share) + totals(csf, mm3 * csf_share)
+    # Atrophy leaves sheets of CSF around the hippocampus that are thinner than a voxel, and so too bright to be
+    # counted in full. Squaring the share makes up for that, and leaves pure tissue and pure CSF as they are.
+    share = registered.tissue_share ** np.where(np.isin(tissue, hippocampal_labels()), np.float32(2), np.float32(1))
+    return totals(tissue, mm3 * share) + totals(csf, mm3 * csf_share)
 
 
 def volumes(registered: Registered) -> pd.DataFrame:
