@@ -8,6 +8,7 @@ Each scan is a brain-only T1 of 1 mm voxels, with <scan>_labels.nii.gz beside it
 import sys
 import tempfile
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -67,12 +68,28 @@ def with_parts_lost(t1: np.ndarray, labels: np.ndarray) -> Iterator[tuple[str, n
     yield "lost_planes", t1 * (np.abs(voxels[..., 1] - np.argwhere(labels == 47)[:, 1].mean()) > 2)
 
 
+def with_scanner_faults(t1: np.ndarray, labels: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    brain, (x, y, z) = t1 > 0, np.ogrid[tuple(map(slice, t1.shape))]
+    centre = np.argwhere(labels == PLACES["hippocampus"]).mean(axis=0)
+    away = np.sqrt((x - centre[0]) ** 2 + (y - centre[1]) ** 2 + (z - centre[2]) ** 2)
+    yield "spike", t1 + brain * 0.2 * np.sin(0.9 * x + 0.6 * y)
+    yield "dropout", t1 * (1 - 0.4 * np.exp(-((away / 25) ** 2)))
+    yield "interleaved", np.where(z % 2, t1, np.roll(t1, 4, 1))
+    yield "stitched", np.where(y > centre[1], t1, np.roll(t1, 6, 2))
+    yield "overflowed", t1 % 1.0
+    # The head moved by 4 mm while the outer lines of k-space were read.
+    inner = np.fft.rfftfreq(t1.shape[1])[:, None] < 0.08
+    spectrum = np.where(inner, np.fft.rfft(t1, axis=1), np.fft.rfft(np.roll(t1, 4, 2), axis=1))
+    yield "nodded", brain * np.abs(np.fft.irfft(spectrum, t1.shape[1], axis=1))
+
+
 def with_other_geometry(scan: Nifti1Image) -> Iterator[tuple[str, Nifti1Image]]:
     t1, affine = values(scan), scan.affine
     for name, sizes in {"larger": [1.2] * 3, "smaller": [0.8] * 3, "wider": [1.2, 1, 1], "lower": [1, 1, 0.8]}.items():
         yield name, Nifti1Image(t1, affine @ np.diag([*sizes, 1]))
     for degrees in (45, 90):
         yield f"rolled_{degrees}", Nifti1Image(t1, from_matvec(euler2mat(y=np.radians(degrees))) @ affine)
+    yield "sheared", Nifti1Image(t1, from_matvec(np.array([[1, 0, 0], [0, 1, 0.35], [0, 0, 1]])) @ affine)
     yield "back_to_front", Nifti1Image(t1[:, ::-1], affine)
     for mm in (2, 3):
         yield f"voxels_{mm}mm", shrink(scan, mm)
@@ -87,7 +104,8 @@ def with_other_geometry(scan: Nifti1Image) -> Iterator[tuple[str, Nifti1Image]]:
 def copies(path: Path) -> Iterator[tuple[str, Nifti1Image]]:
     scan, labels = read_volume(path), values(read_volume(str(path).replace("_T1w", "_labels")))
     t1 = values(scan) / np.median(values(scan)[np.isin(labels, (44, 45))])
-    for name, data in (("clean", t1), *other_intensities(t1, labels), *with_parts_lost(t1, labels)):
+    kinds = (other_intensities, with_scanner_faults, with_parts_lost)
+    for name, data in chain([("clean", t1)], *(kind(t1, labels) for kind in kinds)):
         yield name, Nifti1Image(data.astype(np.float32), scan.affine)
     yield from with_other_geometry(scan)
 

@@ -49,7 +49,7 @@ def test_atrophy_shows_on_its_own_side_and_moves_nothing_far_away(scan, labels, 
     ventricles, template = np.isin(labels, LATERAL_VENTRICLES + TEMPORAL_HORNS), clean.template
     after = register(rehearsal.with_atrophy(scan, labels == LEFT_HIPPOCAMPUS, ventricles, 0.22), template)
     lost = (1 - volumetry.count(after) / volumetry.count(clean)).loc["hippocampus"]
-    assert 0.14 < lost.left < 0.25 and abs(lost.right) < 0.01
+    assert 0.16 < lost.left < 0.26 and abs(lost.right) < 0.01
     left = template.atlas.mask("hippocampus", side="left")
     assert after.tissue[left].sum() < 0.87 * clean.tissue[left].sum()
     assert after.jacobian[left].sum() < 0.92 * clean.jacobian[left].sum()

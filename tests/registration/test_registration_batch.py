@@ -143,7 +143,7 @@ def edit(path, change):
 @pytest.mark.parametrize(
     ("name", "change"),
     [
-        ("participants.tsv", lambda table: table.drop("002")),
+        ("participants.tsv", lambda table: table.drop("002").rename_axis("Scan").rename(columns=str.upper)),
         ("qc.csv", lambda table: table.assign(passed=table.passed.mask(table.index == "002", "FALSE"))),
     ],
 )

@@ -84,6 +84,13 @@ def test_a_fold_is_smoothed_away_and_the_rest_is_untouched():
     assert (field[15:] == before[15:]).all()
 
 
+def test_a_wide_collapse_is_smoothed_away_too():
+    grid = Grid((40, 40, 40), np.eye(4))
+    offset = fields.points(grid) - 19.5
+    field = -1.5 * offset * np.exp(-(offset**2).sum(axis=-1, keepdims=True) / 120)
+    assert fields.unfold(field, grid, np.ones(grid.shape, bool)).min() >= fields.SMALLEST_JACOBIAN
+
+
 def test_blurring_by_matrix_products_is_the_usual_gaussian():
     data = np.random.default_rng(0).random((2, 9, 12, 7), np.float32)
     expected = ndimage.gaussian_filter(data, (0, 1, 2, 0.5), mode="nearest")

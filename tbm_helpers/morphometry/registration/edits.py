@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tbm_helpers import storage
-from tbm_helpers.data.labels.tables import read_table
+from tbm_helpers.data.labels.tables import plain_name, read_table
 from tbm_helpers.errors import InputError
 
 Rows = dict[str, dict[str, str]]
@@ -53,13 +53,14 @@ class Edits:
 def _rows(path: Path) -> Rows | None:
     if not path.exists():
         return None
-    table = read_table(path, lambda cells: "scan" in map(str.strip, cells))
-    if "scan" not in table.header:
+    table = read_table(path, lambda cells: "scan" in map(plain_name, cells))
+    header = ["_".join(name.casefold().split()) for name in table.header]
+    if "scan" not in header:
         raise InputError(
             f"{path}: it has lost its column `scan`. Put that back, or delete the file to drop your edits."
         )
-    cells = zip(*map(table.column, range(len(table.header))), strict=True)
-    rows = [dict(zip(table.header, row, strict=True)) for row in cells]
+    cells = zip(*map(table.column, range(len(header))), strict=True)
+    rows = [dict(zip(header, row, strict=True)) for row in cells]
     if len(by_scan := {row["scan"]: row for row in rows}) < len(rows):
         raise InputError(f"{path}: two rows name the same scan. Keep one, or delete the file to drop your edits.")
     return by_scan

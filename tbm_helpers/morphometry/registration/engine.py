@@ -1,7 +1,7 @@
 """The two optimisers: an affine by Gauss-Newton steps, and a deformation by demons.
 
 Both are written here because a map must stay put where the anatomy does. The usual libraries scale each step by
-the largest force in the image; with picsl-greedy, shrinking one hippocampus moved a third of distant voxels by over 5%.
+the largest force in the image, so that a change in one hippocampus moves the whole map.
 """
 
 from collections.abc import Sequence

@@ -111,7 +111,7 @@ def inverse(field: Nifti1Image, at: np.ndarray) -> np.ndarray:
 def unfold(field: np.ndarray, grid: Grid, mask: np.ndarray) -> np.ndarray:
     """Smooth `field` in place wherever it folds or nearly collapses inside `mask`, and return its Jacobian."""
     jacobian = jacobian_determinant(field, grid.affine)
-    # A narrow kernel only pushes a wide collapse around, as where the template has a ventricle's horn and the scan none.
+    # A narrow kernel only pushes a wide collapse around, so each dozen rounds takes a wider one.
     for sigma, reach in [(sigma, 6 * sigma) for sigma in (1, 2, 3) for _ in range(12)]:
         collapsed = (jacobian < SMALLEST_JACOBIAN) & mask
         if not collapsed.any():
