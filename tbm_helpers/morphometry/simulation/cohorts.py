@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from isal import igzip
 from joblib import Parallel, delayed
 from nibabel import Nifti1Image
 from scipy import ndimage
@@ -16,7 +17,7 @@ from tbm_helpers.data.files.survey import SIMULATED
 from tbm_helpers.data.grid import Grid
 from tbm_helpers.errors import InputError
 from tbm_helpers.morphometry.jacobian import jacobian_determinant
-from tbm_helpers.morphometry.simulation import population
+from tbm_helpers.morphometry.simulation import anatomy, population
 from tbm_helpers.morphometry.simulation.flow import moser_flow
 from tbm_helpers.progress import progress
 from tbm_helpers.reading import GROUPS
@@ -94,6 +95,8 @@ def simulate_scan(diagnosis: str = "AD", seed: int = 0, voxel_mm: float = 2.0) -
         raise InputError(f"Cannot simulate the diagnosis {diagnosis!r}. Choose CN, MCI or AD.")
     brain, rng = population.brain(voxel_mm), _generator(seed, 1)
     wanted = np.exp(brain.log_jacobian(population.draw_person(diagnosis, 1.0, rng), rng))
+    # The grid keeps its volume, so the space around the brain gives up what the brain gains.
+    wanted[~brain.mask] *= (wanted.size - wanted[brain.mask].sum()) / wanted[~brain.mask].sum()
     moved = moser_flow(wanted) - np.indices(wanted.shape, dtype=np.float32)
     displacement = np.moveaxis(moved * voxel_mm, 0, -1)
     t1 = ndimage.map_coordinates(np.asarray(brain.template.dataobj), moser_flow(wanted, inverse=True), order=1)
@@ -110,7 +113,7 @@ def _generator(seed: int, stream: int = 0) -> np.random.Generator:
 
 def _claim(out: Path, recipe: dict[str, Any]) -> None:
     """Mark `out` as this simulation's, unless it holds anything else."""
-    model = storage.digest(population.CHANGES, population.ANATOMY_SD, population.ANATOMY_SCALES, population.EDGE_MM)
+    model = storage.digest(population.CHANGES, anatomy.SCALES, anatomy.ZONES, anatomy.EDGE_MM)
     description = {"format": 1, "simulated": True, "scale": "plain", "space": "mni", "notes": []}
     description["simulation"] = recipe | {"model": model}
     try:
@@ -123,7 +126,10 @@ def _claim(out: Path, recipe: dict[str, Any]) -> None:
     except (OSError, ValueError):
         same = False
     if not same:
-        raise InputError(f"{out} holds files that are not from this simulation. Choose a new or empty folder.")
+        raise InputError(
+            f"{out} holds files that are not from this simulation: other data, or maps simulated with other settings "
+            "or by another version. Choose a new or empty folder."
+        )
 
 
 def _marked(grid: Grid, values: np.ndarray) -> Nifti1Image:
@@ -134,7 +140,10 @@ def _marked(grid: Grid, values: np.ndarray) -> Nifti1Image:
 
 def _write_map(brain: population.Brain, path: Path, person: population.Person, rng: np.random.Generator) -> None:
     jacobian = np.exp(brain.log_jacobian(person, rng) * brain.mask)
-    brain.grid.save(path, np.rint(jacobian / STORED_STEP).clip(1, 2**15 - 1).astype(np.int16), SIMULATED, STORED_STEP)
+    image = _marked(brain.grid, np.rint(jacobian / STORED_STEP).clip(1, 2**15 - 1).astype(np.int16))
+    image.header.set_slope_inter(STORED_STEP, 0)
+    with storage.atomic(path) as partial:  # nibabel's own gzip would take longer than drawing the map
+        partial.write_bytes(igzip.compress(image.to_bytes(), 1, mtime=0))
 
 
 def _write_reference(folder: Path, brain: population.Brain, effect: float) -> None:
