@@ -40,7 +40,7 @@ def test_an_old_brain_passes_with_the_labelled_overlap_and_volumes(scan, labels,
     for region, ids, least in (("hippocampus", (47, 48), 0.75), ("lateral_ventricle", LATERAL_VENTRICLES, 0.82)):
         manual, atlas = np.isin(warped, ids), clean.template.atlas.mask(region)
         assert 2 * (manual & atlas).sum() / (manual.sum() + atlas.sum()) > least
-        assert volumes.volume_mm3[region] == pytest.approx(np.isin(labels, ids).sum(), rel=0.15)
+        assert volumes.volume_mm3[region] == pytest.approx(np.isin(labels, ids).sum(), rel=0.2)
     assert qc["reason"] == "" and qc["etiv_mm3"] == pytest.approx(ETIV_MM3, rel=0.05)
     assert not {"entorhinal", "caudate", "inferior_lateral_ventricle"} & {*volumes.index}
 

@@ -63,4 +63,6 @@ def test_the_fluid_that_a_loose_cut_leaves_adds_no_volume(brain):
 @pytest.mark.skipif(not (COLIN27 / "ch2.nii.gz").exists(), reason="needs Debian's mricron-data")
 def test_a_real_head_gives_the_volumes_of_its_brain_alone():
     head, alone = (volumes(read_volume(COLIN27 / f"{name}.nii.gz"), mni_template()) for name in ("ch2", "ch2bet"))
-    assert (head / alone - 1).abs().max() < 0.05
+    gaps = (head / alone - 1).abs()
+    assert gaps.drop("brainstem").max() < 0.05
+    assert gaps.brainstem < 0.1  # each skull stripping cuts the medulla at another place
