@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
-from tbm_helpers.storage import atomic, digest
+from tbm_helpers.storage import atomic, digest, locked
 
 
 @dataclass(frozen=True)
 class Store:
+    """A folder of costly results, such as registrations and fits, that runs share."""
+
     folder: Path
 
     def place(self, kind: str, inputs: Any) -> Path:
@@ -23,7 +23,7 @@ class Store:
         place = self.place(kind, inputs)
         if not place.exists():
             place.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(place.with_suffix(".lock")):
+            with locked(place.with_suffix(".lock")):
                 if not place.exists():
                     with atomic(place) as partial:
                         partial.mkdir()

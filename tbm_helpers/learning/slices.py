@@ -77,6 +77,8 @@ class Recipe:
 
 @dataclass(frozen=True, eq=False)
 class SliceSet:
+    """A cohort's slices as a network takes them, with a table that says whose each one is."""
+
     pixels: np.ndarray  # (rows, size, size): the front or the top of the head up, the left hemisphere left
     table: pd.DataFrame  # the cohort's columns, and `row` (in the cohort), `axis`, `index` and `position_mm`
     recipe: Recipe
@@ -253,7 +255,8 @@ def paper_rows(table: pd.DataFrame, view: View, seed: int) -> np.ndarray:
     if not set(table.diagnosis) <= set(groups):
         raise InputError("The paper gives sizes only for CN, MCI and AD. Set `-p paper_sizes false`.")
     people = table.drop_duplicates("participant_id").sample(frac=1, random_state=seed)
-    kept = people[people.groupby("diagnosis").cumcount() < [groups[name].subjects for name in people.diagnosis]]
+    ranks = people.groupby("diagnosis", observed=True).cumcount()
+    kept = people[ranks < [groups[name].subjects for name in people.diagnosis]]
     return np.flatnonzero(table.participant_id.isin(kept.participant_id))
 
 

@@ -77,7 +77,7 @@ def _obstacle(people: pd.DataFrame, name: str, earlier: Sequence[str]) -> str | 
     """Why this column can't join a model that has the `earlier` ones, of which the first is tested."""
     by_group = earlier and not is_numeric_dtype(people[earlier[0]])
     known = people[name].notna()
-    if (known.groupby(people[earlier[0]]).mean().min() if by_group else known.mean()) <= 0.5:
+    if (known.groupby(people[earlier[0]], observed=True).mean().min() if by_group else known.mean()) <= 0.5:
         return f"it is unknown for half of {'a group' if by_group else 'the people'} or more"
     people = people[known]
     if people[name].nunique() < 2:
@@ -128,10 +128,10 @@ def make_design(people: pd.DataFrame, covariates: str | Sequence[str] = "auto", 
         if obstacle and not automatic:
             raise InputError(f"Cannot adjust for {name}: {obstacle}. Take it out of `-p covariates`.")
         if obstacle:
-            notes.append(f"Not adjusted for {name}: {obstacle}.")
+            notes.append(f"The model was not adjusted for {name}, because {obstacle}.")
             continue
         if missing := people[name].isna().sum():
-            notes.append(f"Left out for unknown {name}: {missing} of {len(people)} people.")
+            notes.append(f"An unknown {name} excluded {missing} of {len(people)} people.")
         people = people.dropna(subset=name)
         used.append(name)
     return Design(people, predictor, tuple(used[1:]), tuple(notes))

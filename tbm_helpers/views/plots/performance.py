@@ -48,6 +48,7 @@ def plot_learning(name: str, curves: Mapping[Split, pd.DataFrame], origin: str) 
 
 
 def plot_confusion(predictions: pd.DataFrame, origin: str, level: str = "slice") -> Figure:
+    """A confusion matrix for each split of one model's predictions, counting slices or subjects."""
     from sklearn.metrics import ConfusionMatrixDisplay
 
     figure = new_figure(origin, 8, 4.2, f"{predictions.model.iloc[0]}: test {level}s by diagnosis and answer")
@@ -62,14 +63,15 @@ def plot_confusion(predictions: pd.DataFrame, origin: str, level: str = "slice")
 
 
 def plot_roc(predictions: pd.DataFrame, origin: str, level: str = "slice") -> Figure:
+    """Each group's ROC curve against the rest, for each split of one model's predictions."""
     from sklearn.metrics import RocCurveDisplay
 
     figure = new_figure(origin, 8, 4.6, f"{predictions.model.iloc[0]}: each group against the rest, per {level}")
     for axes, tested in _panels(figure, predictions):
         rows = at_level(tested, level)
         for group in predicted_classes(rows):
-            look = {"name": group, "ax": axes, "curve_kwargs": {"color": group_colours(predicted_classes(rows))[group]}}
-            RocCurveDisplay.from_predictions(rows.diagnosis == group, rows[f"p_{group}"], **look)
+            axes.set_prop_cycle(color=[group_colours(predicted_classes(rows))[group]])
+            RocCurveDisplay.from_predictions(rows.diagnosis == group, rows[f"p_{group}"], name=group, ax=axes)
         axes.plot([0, 1], [0, 1], ":", color="0.5")
         axes.set(xlabel="1 − specificity", ylabel="sensitivity")
     return figure
