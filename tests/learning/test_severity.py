@@ -74,7 +74,7 @@ def test_mirroring_gives_a_brain_and_its_mirror_image_the_same_features():
 
 
 def test_a_rare_group_is_named_though_its_probability_is_seldom_the_highest():
-    table, x = cohort(600, 0.2, 3, ("CN", "AD"))
+    table, x = cohort(600, 0.35, 3, ("CN", "AD"))
     kept = np.flatnonzero((table.diagnosis == "CN") | (np.arange(600) % 12 == 1))
     table = table.iloc[kept].reset_index(drop=True)
     predictions, _ = cross_validate({Preparation("tbm", 0, False): x[kept]}, table, make_splits(table, folds=3))

@@ -123,6 +123,6 @@ def test_a_closer_stack_keeps_its_centre_on_the_hippocampus(simulated, view, cen
 
 def test_planes_that_are_taken_out_leave_the_recipe_too(simulated):
     slices = make_slices(simulated, "axial")
-    top = slices.take(slices.table.position_mm > 10)
+    top = slices.take(slices.table.position_mm > 5)
     assert top.stacked().pixels.shape[:2] == (30, top.table["index"].nunique())
-    assert not top.recipe.temporal and top.recipe.note == "The axial slices at +14, +18 mm."
+    assert not top.recipe.temporal and top.recipe.note == "The axial slices at +6, +10, +18 mm."

@@ -107,7 +107,10 @@ def format_1(tmp_path):
 
 
 def test_a_run_of_format_1_predicts_what_it_did(format_1):
-    then, now = pd.read_csv(format_1 / "scores.csv"), tbm.predict_scans(format_1 / "run", format_1.glob("*.nii.gz"))
+    then, now = (
+        pd.read_csv(format_1 / "scores.csv"),
+        tbm.predict_scans(format_1 / "run", format_1.glob("run/maps/sim-001*")),
+    )
     numbers = then.select_dtypes("number").dropna(axis=1)
     pd.testing.assert_frame_equal(now[numbers.columns], numbers, check_dtype=False, atol=2e-4)
     assert now.in_training.tolist() == then.in_training.tolist() == [True]
@@ -125,7 +128,7 @@ def test_a_run_of_format_1_opens_with_its_networks_and_loses_no_result(format_1)
     run.score(tbm.largest_class(run.cohort.scans, tbm.make_splits(run.cohort.scans, folds=2)))
     assert (format_1 / "run/format1/results.csv").read_bytes() == results
     assert set(pd.read_csv(format_1 / "run/results.csv").model) == {"largest_class"}
-    assert len(tbm.predict_scans(format_1 / "run/format1", format_1.glob("*.nii.gz"))) == 1
+    assert len(tbm.predict_scans(format_1 / "run/format1", format_1.glob("run/maps/sim-001*"))) == 1
     assert open_run(out=format_1 / "run").settings.identity() == run.settings.identity()
 
 

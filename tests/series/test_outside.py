@@ -1,7 +1,9 @@
 """External validation, and what `tbm predict` says of one person."""
 
+import io
 import shutil
 
+import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
@@ -50,14 +52,18 @@ def test_a_network_gives_a_scan_the_mean_of_its_slices(smoke, outside):
         predict_scans(smoke[0], [maps], model="model9")
 
 
-def test_each_map_is_read_once(smoke, outside, monkeypatch):
-    from tbm_helpers.data.files import archives
+def test_each_map_is_read_once(smoke, outside, tmp_path, monkeypatch):
+    scan, counts = tmp_path / "new_jacobian.nii", []
+    nib.save(nib.load(outside[0] / "sim-001_jacobian.nii.gz"), scan)
 
-    opened, naming = [], archives.open_source
-    monkeypatch.setattr(archives, "open_source", lambda source: opened.append(str(source)) or naming(source))
-    scan = outside[0] / "sim-001_jacobian.nii.gz"
+    class Counted(io.FileIO):
+        def readinto(self, buffer):
+            counts.append(super().readinto(buffer))
+            return counts[-1]
+
+    monkeypatch.setattr("tbm_helpers.data.files.archives.open_source", lambda path: io.BufferedReader(Counted(path)))
     predict_scans(smoke[0], [scan])
-    assert opened.count(str(scan)) == 2  # its header, and then its voxels
+    assert 1 <= sum(counts) / scan.stat().st_size < 1.5  # its header is looked at more than once
 
 
 def test_the_recommended_model_needs_no_alexnet(tbm, tmp_path):

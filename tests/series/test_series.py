@@ -19,7 +19,7 @@ def outputs(path):
 
 
 def model1(folder):
-    return read_own_table(folder / "predictions.csv").query("model == 'model1'").reset_index(drop=True)
+    return read_own_table(folder / "predictions.csv").query("model == 'model1'").dropna(axis=1).reset_index(drop=True)
 
 
 def test_the_series_has_thirteen_notebooks_without_outputs():

@@ -59,4 +59,5 @@ def score_outside(
     if absent := [group for group in predicted_classes(table) if group not in set(table.diagnosis[kept])]:
         note += f" Nobody among them has {' or '.join(absent)}, so scores that need every group are undefined."
     about = {"model": model, "split": "subject", "labels": "true", "fold": 0, "level": "subject", "leaked": False}
-    return score(table[kept].astype({"diagnosis": str}).assign(**about), bootstraps, seed).assign(note=note)
+    answers = table[kept].filter(regex="^(p_|share_|participant_id$|diagnosis$)").astype({"diagnosis": str})
+    return score(answers.assign(**about), bootstraps, seed).assign(note=note)
