@@ -26,10 +26,10 @@ def test_every_lower_bound_is_the_version_that_is_tested():
     assert not bounds - set(pins((ROOT / ".ci/lowest.txt").read_text().splitlines())), "run `make lock`"
 
 
-def test_installing_on_colab_replaces_none_of_its_libraries():
+def test_installing_on_colab_replaces_only_keras():
     colab = dict(pins((ROOT / "docs/colab-versions.txt").read_text().splitlines()[1:]))
     assert {"numpy", "pandas", "ipykernel"} <= colab.keys()
-    assert [str(each) for each in NEEDED if each.name in colab and colab[each.name] not in each.specifier] == []
+    assert [each.name for each in NEEDED if each.name in colab and colab[each.name] not in each.specifier] == ["keras"]
 
 
 @pytest.mark.parametrize(
