@@ -17,11 +17,11 @@ distributed = pytest.importorskip("distributed")
 
 
 @contextmanager
-def local_cluster(workers):
+def local_cluster(workers, retries=3):
     """Workers of one thread, as the docs advise, and without a GPU."""
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with (
-        dask.config.set({"distributed.scheduler.allowed-failures": 1}),
+        dask.config.set({"distributed.scheduler.allowed-failures": retries}),
         distributed.LocalCluster(n_workers=workers, env={"CUDA_VISIBLE_DEVICES": ""}, **options) as local,
         distributed.Client(local, set_as_default=False) as client,
     ):
@@ -98,13 +98,14 @@ def test_a_single_worker_of_one_thread_does_all_the_work(one_worker, tasks):
     assert dict(each(os.getpid, {"afterwards": ()}, jobs=None)) == {"afterwards": os.getpid()}
 
 
-def test_a_scan_that_kills_every_worker_fails_alone(one_worker):
+def test_a_scan_that_kills_every_worker_fails_alone():
     def work(number):
         return number or os.kill(os.getpid(), signal.SIGKILL)
 
-    with cluster(Settings(dask_address=one_worker.scheduler.address)):
-        results = dict(each(work, {"fatal": (0,), "a": (1,), "b": (2,)}, jobs=None))
-    assert results == {"fatal": KILLED, "a": 1, "b": 2}
+    # It takes two workers with it. The third spares us a wait for restarts, which Dask doesn't always manage.
+    with local_cluster(3, retries=0) as client, cluster(Settings(dask_address=client.scheduler.address)):
+        results = dict(each(work, {str(n): (n,) for n in range(9)}, jobs=None))
+    assert results == {"0": KILLED} | {str(n): n for n in range(1, 9)}
 
 
 def test_a_gpu_is_looked_for_on_the_worker_and_not_on_the_login_node(tbm, one_worker, dense_folds, tmp_path):
