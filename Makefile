@@ -14,7 +14,7 @@ if not (3, 11) <= sys.version_info[:2] <= (3, 13):
 endef
 export CHECK_PYTHON
 
-.PHONY: run test test-lowest lab lint install install-lowest lock reference
+.PHONY: run test test-lowest lab lint install install-lowest lock reference site
 
 run: install  ## the whole series; pass options as in: make run ARGS="--data maps"
 	$(BIN)/tbm run $(ARGS)
@@ -52,6 +52,11 @@ install-lowest: install
 lock:  ## after changing the dependencies in pyproject.toml; needs uv
 	$(COMPILE) --extra dev --output-file requirements.txt
 	$(COMPILE) --extra dask --resolution lowest-direct --upgrade --output-file .ci/lowest.txt
+
+site: install  ## the manual, the API reference and the executed demo, as site/index.html
+	$(BIN)/pip install --quiet --constraint requirements.txt --editable ".[site]"
+	$(BIN)/sphinx-build --quiet --conf-dir docs . site
+	echo '<meta http-equiv="refresh" content="0; url=README.html">' > site/index.html
 
 reference: install  ## renew the executed demo that git keeps, without its models, maps or this checkout's path
 	$(BIN)/tbm run --out papermill_runs/for-reference
