@@ -26,6 +26,7 @@ from tbm_helpers import (
     simulate_cohort,
 )
 
+FACTORS = (1, 1.25, 1.5, 2)
 CHANCE = {"balanced_accuracy": 1 / 3, "auc": 1 / 2}
 
 
@@ -42,9 +43,10 @@ def trial(seed: int, subjects: int, network: bool) -> pd.DataFrame:
                 linear(values, cohort.scans, make_splits(cohort.scans, seed=seed, folds=folds), name)
                 for folds, name in ((1, "linear, one split"), (5, "linear, five folds"))
             ]
-    scored = [score(pd.concat(answers), 1000, seed)]
-    with patch("tbm_helpers.learning.evaluation.metrics.CROSS_VALIDATION_VARIANCE", 1.0):
-        scored += [score(each.assign(model=each.model + ", variance not raised"), 1000, seed) for each in answers[1:]]
+    scored = [score(answers[0], 500, seed)]
+    for factor in FACTORS if answers[1:] else ():
+        with patch("tbm_helpers.learning.evaluation.metrics.CROSS_VALIDATION_VARIANCE", factor):
+            scored.append(score(answers[1].assign(model=f"linear, five folds, variance × {factor}"), 500, seed))
     results = pd.concat(scored).query("level == 'subject' and metric in @CHANCE")
     chance = results.metric.map(CHANCE)
     return results.assign(covers=(results.ci_low <= chance) & (chance <= results.ci_high))
