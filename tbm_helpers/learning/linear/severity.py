@@ -112,21 +112,23 @@ def _candidates(
     centre, spread = x.mean(axis=0), x.std(axis=0)
     # Voxels that hardly vary, at the brain's rim, would be all noise once scaled.
     spread = np.maximum(spread, 0.2 * np.median(spread) + 1e-6)
-    x, y = (x - centre) / spread, (labels - labels.mean()).astype(np.float32)
-    everyone, whole = np.arange(len(y)), x @ x.T / x.shape[1]
+    x, y = np.ascontiguousarray(((x - centre) / spread).T), (labels - labels.mean()).astype(np.float32)  # a row a voxel
+    everyone = np.arange(len(y))
+
+    def with_kernel(used: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        chosen = x[used]
+        return used, chosen.T @ chosen / len(used)
+
+    fixed = {"all": with_kernel(np.arange(len(x)))}
+    if region is not None:
+        fixed["medial temporal"] = with_kernel(np.flatnonzero(region))
 
     def ridge(train: np.ndarray, kept: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The voxels used, their kernel, and each row's coefficient under each penalty (0 outside `train`)."""
         target = np.zeros_like(y)
         target[train] = y[train] - y[train].mean()
-        used, kernel = np.arange(x.shape[1]), whole
-        if kept == "best tenth":
-            used = np.sort(np.argsort(-np.abs(target @ x))[: max(1, int(BEST_SHARE * len(used)))])
-        elif kept == "medial temporal" and region is not None:
-            used = np.flatnonzero(region)
-        if kept != "all":
-            chosen = x.take(used, axis=1)
-            kernel = chosen @ chosen.T / len(used)
+        tenth = max(1, int(BEST_SHARE * len(x)))
+        used, kernel = fixed.get(kept) or with_kernel(np.sort(np.argpartition(-np.abs(x @ target), tenth - 1)[:tenth]))
         # Centring on the training rows keeps a held-out row from being the mirror image of their mean.
         kernel = kernel - kernel[train].mean(axis=0)
         kernel -= kernel[:, train].mean(axis=1, keepdims=True)
@@ -144,8 +146,8 @@ def _candidates(
         merits = y @ inner / scales / len(y) / y.std()
         n = int(merits.argmax())
         used, _, duals = ridge(everyone, kept)
-        weights = np.zeros(x.shape[1], np.float32)
-        weights[used] = duals[:, n].astype(np.float32) @ x.take(used, axis=1) / len(used) / spread[used] / scales[n]
+        weights = np.zeros(len(x), np.float32)
+        weights[used] = x[used] @ duals[:, n].astype(np.float32) / len(used) / spread[used] / scales[n]
         yield Candidate(view, kept, weights, -float(centre @ weights), inner[:, n] / scales[n], float(merits[n]))
 
 

@@ -88,7 +88,7 @@ def _follow(name: str, jobs: list[Job], running: list[Future[None]], watch: Call
     total, resumed = epochs * len(jobs), sum(map(len, curves.values()))
     with progress(doing=f"Training {name}", unit="epochs", total=total, initial=resumed, miniters=0) as line:
         while running:
-            finished, unfinished = wait(running, timeout=0.25, return_when=FIRST_EXCEPTION)
+            finished, unfinished = wait(running, timeout=1, return_when=FIRST_EXCEPTION)
             for future in finished:
                 future.result()
             running, curves = list(unfinished), curves | _curves(jobs)

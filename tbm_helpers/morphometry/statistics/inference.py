@@ -123,7 +123,7 @@ def _compare(
     varies = np.ptp(values, axis=0) > 0
     if not varies.any():
         raise InputError("Everyone's map is the same, so no groups can be compared. Check that the files differ.")
-    others, varying = matrix[:, 1:], np.asfortranarray(values[:, varies], dtype=float)
+    others, varying = matrix[:, 1:], np.ascontiguousarray(values[:, varies], dtype=float)
     own = matrix[:, 0] - others @ np.linalg.lstsq(others, matrix[:, 0])[0]
 
     def t_maps(columns: np.ndarray) -> np.ndarray:

@@ -44,7 +44,7 @@ def plot_slices(slices: SliceSet, origin: str, scan: int = 0) -> Figure:
     figure = new_figure(
         origin, max(8, 1.8 * columns), 0.9 + 1.8 * lines, f"One {slices.table.diagnosis[rows[0]]} scan: {route}"
     )
-    grid = figure.subplots(lines, columns, squeeze=False)
+    grid = figure.subplots(lines, columns, squeeze=False, subplot_kw={"xticks": [], "yticks": []})
     change = recipe.pixels == "fixed" and recipe.log_values
     scale = LOG_RANGE if recipe.pixels == "fixed" else 1
     for axes in grid.flat:
@@ -54,9 +54,9 @@ def plot_slices(slices: SliceSet, origin: str, scan: int = 0) -> Figure:
             slices.pixels[row] * scale, cmap=CHANGE_CMAP if change else "gray", vmin=-scale * change, vmax=scale
         )
         axis = AXES.index(slices.table.axis[row])
-        axes.set_title(f"{'xyz'[axis]} = {slices.table.position_mm[row]:+.0f} mm", fontsize=9)
+        axes.set_title(f"{'xyz'[axis]} = {slices.table.position_mm[row]:+.0f} mm", fontsize=9, y=1)
         for side, place in zip(SIDES[axis], ("left", "right"), strict=True):
-            axes.set_title(side, loc=place, fontsize=8)
+            axes.set_title(side, loc=place, fontsize=8, y=1)  # left to find its own height, it is slow
     if change:
         change_bar(figure, shown, grid)
     else:
