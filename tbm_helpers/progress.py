@@ -1,6 +1,7 @@
 """One progress line for every long step, in a notebook, a terminal or a batch job's log."""
 
 import sys
+import threading
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -10,6 +11,8 @@ from tqdm import tqdm
 LAYOUT = "{desc}: {n_fmt}/{total_fmt} {unit} |{bar:20}| {remaining} left{postfix}"
 CLEAR = "\r\x1b[K"
 LOG_SECONDS = 15  # between two lines of a log, which can't be redrawn
+
+tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed kernel would leave behind
 
 
 def progress(items: Iterable[Any] | None = None, *, doing: str, unit: str, **options: Any) -> tqdm:
