@@ -20,7 +20,7 @@ run: install  ## the whole series; pass options as in: make run ARGS="--data map
 	$(BIN)/tbm run $(ARGS)
 
 test: install
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 test-lowest: install-lowest  ## the wheel, with the oldest libraries that pyproject.toml allows, away from the checkout
 	$(BIN)/uv pip install --quiet --python "$(LOWEST)" --reinstall-package tbm-helpers --constraint .ci/lowest.txt .

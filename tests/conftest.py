@@ -46,3 +46,10 @@ def chromium():
             return playwright.chromium.executable_path
     leave = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
     return leave("there is no browser: install chromium, or run `playwright install chromium`")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share the smoke run, or a file's fixtures, go to one process, so that each is made once."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("smoke" if "smoke" in item.fixturenames else item.path.stem))
