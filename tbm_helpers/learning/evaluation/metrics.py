@@ -18,7 +18,7 @@ from tbm_helpers.learning.evaluation.held_out import (
 
 COLUMNS = [*KEYS, "level", "metric", "value", "ci_low", "ci_high", "test_subjects", "leaked_subjects", "folds"]
 # In cross-validation each person's label also shapes the models that score the others, so the pooled answers are not
-# independent and vary more than their number says. In benchmarks/interval_coverage.py, smaller factors cover too little.
+# independent and vary more than their number says. Smaller factors fall short in benchmarks/interval_coverage.py.
 CROSS_VALIDATION_VARIANCE = 2.0
 CHUNK = 250  # resamples held in memory at once
 
