@@ -56,9 +56,7 @@ class RunFolder:
         """The run's profile, and each of its settings that the profile would not give."""
         recorded = self.record["settings"]
         usual = Settings(profile=recorded["profile"], seed=recorded["seed"]).identity() | {"seed": 0, "profile": None}
-        if (
-            self.record["format"] == 1
-        ):  # it has no `width`, and can't tell a default position from one that was asked for
+        if self.record["format"] == 1:  # it has no `width`, and records default positions too
             recorded, usual = recorded | {"width": 1.0}, usual | Slicing().model_dump(include=set(POSITIONS))
         return {name: value for name, value in recorded.items() if value != usual[name]}
 

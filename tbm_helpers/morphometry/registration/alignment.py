@@ -1,4 +1,4 @@
-"""From a scan as it comes to an evenly lit brain that lies on the template: the linear half of the chain."""
+"""From a scan as it comes to a bias-corrected brain that lies on the template: the linear half of the chain."""
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
