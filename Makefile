@@ -20,11 +20,11 @@ run: install  ## the whole series; pass options as in: make run ARGS="--data map
 	$(BIN)/tbm run $(ARGS)
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 test-lowest: install-lowest  ## the wheel, with the oldest libraries that pyproject.toml allows, away from the checkout
 	$(BIN)/uv pip install --quiet --python "$(LOWEST)" --reinstall-package tbm-helpers --constraint .ci/lowest.txt .
-	study=$$(mktemp -d) && trap 'rm -rf "$$study"' EXIT && cd "$$study" && "$(LOWEST)/bin/tbm" run --profile smoke
+	study=$$(mktemp -d) && trap 'rm -rf "$$study"' EXIT && cd "$$study" && "$(LOWEST)/bin/tbm" run --profile smoke $(ARGS)
 	"$(LOWEST)/bin/pytest" --quiet tests/series/test_locks.py
 
 lab: install

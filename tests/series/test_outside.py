@@ -61,6 +61,13 @@ def test_each_map_is_read_once(smoke, outside, tmp_path, monkeypatch):
             counts.append(super().readinto(buffer))
             return counts[-1]
 
+        def readall(self):
+            counts.append(len(content := super().readall()))
+            return content
+
+        def fileno(self):  # or nibabel maps the file, and nothing is counted
+            raise io.UnsupportedOperation
+
     monkeypatch.setattr("tbm_helpers.data.files.archives.open_source", lambda path: io.BufferedReader(Counted(path)))
     predict_scans(smoke[0], [scan])
     assert 1 <= sum(counts) / scan.stat().st_size < 1.5  # its header is looked at more than once

@@ -63,6 +63,8 @@ def test_the_pdf_has_every_digit_and_no_heading_at_the_foot_of_a_page(page, smok
 
 def test_the_viewer_moves_with_a_click_offline_and_without_a_kernel(page):
     page.emulate_media(media="screen")
+    page.set_viewport_size({"width": 1280, "height": 800})
+    page.locator("iframe").scroll_into_view_if_needed()  # a frame that is out of sight is not drawn
     canvas = page.frame_locator("iframe").locator("canvas")
     before = canvas.screenshot()
     canvas.click(position={"x": 60, "y": 60})

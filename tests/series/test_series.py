@@ -19,7 +19,8 @@ def outputs(path):
 
 
 def model1(folder):
-    return read_own_table(folder / "predictions.csv").query("model == 'model1'").dropna(axis=1).reset_index(drop=True)
+    rows = read_own_table(folder / "predictions.csv").query("model == 'model1'").dropna(axis=1).reset_index(drop=True)
+    return rows.astype(dict.fromkeys(rows.filter(regex="^p_"), "float32"))  # as the network gave them
 
 
 def test_the_series_has_thirteen_notebooks_without_outputs():
