@@ -1,9 +1,7 @@
 """External validation, and what `tbm predict` says of one person."""
 
-import io
 import shutil
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
@@ -52,25 +50,13 @@ def test_a_network_gives_a_scan_the_mean_of_its_slices(smoke, outside):
         predict_scans(smoke[0], [maps], model="model9")
 
 
-def test_each_map_is_read_once(smoke, outside, tmp_path, monkeypatch):
-    scan, counts = tmp_path / "new_jacobian.nii", []
-    nib.save(nib.load(outside[0] / "sim-001_jacobian.nii.gz"), scan)
+def test_each_map_is_read_once(smoke, outside, monkeypatch):
+    from tbm_helpers.data.files import volumes
 
-    class Counted(io.FileIO):
-        def readinto(self, buffer):
-            counts.append(super().readinto(buffer))
-            return counts[-1]
-
-        def readall(self):
-            counts.append(len(content := super().readall()))
-            return content
-
-        def fileno(self):  # or nibabel maps the file, and nothing is counted
-            raise io.UnsupportedOperation
-
-    monkeypatch.setattr("tbm_helpers.data.files.archives.open_source", lambda path: io.BufferedReader(Counted(path)))
-    predict_scans(smoke[0], [scan])
-    assert 1 <= sum(counts) / scan.stat().st_size < 1.5  # its header is looked at more than once
+    reads, read = [], volumes._read_slab
+    monkeypatch.setattr(volumes, "_read_slab", lambda *arguments: reads.append(1) or read(*arguments))
+    predict_scans(smoke[0], [outside[0] / "sim-001_jacobian.nii.gz"])
+    assert len(reads) == 1
 
 
 def test_the_recommended_model_needs_no_alexnet(tbm, tmp_path):
