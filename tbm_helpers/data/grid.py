@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+from isal import igzip
 from nibabel import Nifti1Image
 from nibabel.affines import voxel_sizes
 
@@ -45,5 +46,6 @@ class Grid:
         image = self.image(values)
         image.header.set_slope_inter(step, None if step is None else 0)
         image.header["descrip"] = description.encode()
-        with atomic(path) as partial:
-            image.to_filename(partial)
+        content = image.to_bytes()
+        with atomic(path) as partial:  # nibabel's own gzip would take longer than simulating a map
+            partial.write_bytes(igzip.compress(content, 1, mtime=0) if path.suffix == ".gz" else content)

@@ -16,7 +16,7 @@ from tbm_helpers.data.files.archives import READERS
 from tbm_helpers.data.grid import AXES
 from tbm_helpers.errors import InputError
 from tbm_helpers.progress import progress
-from tbm_helpers.settings import Slicing
+from tbm_helpers.settings import POSITIONS, Slicing
 from tbm_helpers.storage import read_json, write_json
 
 View = Literal["medial", "axial", "coronal"]
@@ -199,9 +199,9 @@ def _by_index(cohort: Cohort, slicing: Slicing) -> tuple[list[Cut], bool, str]:
 def _by_position(cohort: Cohort, slicing: Slicing, axis: int, filled: np.ndarray) -> tuple[list[Cut], bool, str]:
     positions, half, letter = cohort.grid.positions_mm(axis), cohort.grid.voxel_mm[axis] / 2, "xyz"[axis]
     start, end = positions[filled[0]] - half, positions[filled[-1]] + half
-    asked = slicing.model_fields_set & set(CORONAL_STACK)
+    asked = slicing.model_fields_set & set(POSITIONS)
     usual = Slicing(**CORONAL_STACK) if AXES[axis] == "coronal" else Slicing()
-    slicing = slicing.model_copy(update=usual.model_dump(include=set(CORONAL_STACK) - asked))
+    slicing = slicing.model_copy(update=usual.model_dump(include=set(POSITIONS) - asked))
     wanted = slicing.first_mm + slicing.spacing_mm * np.arange(slicing.axial_slices)
     if asked == {"spacing_mm"}:  # the stack keeps its centre
         wanted += (usual.spacing_mm - slicing.spacing_mm) * (slicing.axial_slices - 1) / 2

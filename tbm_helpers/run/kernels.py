@@ -16,6 +16,7 @@ from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.provisioning import LocalProvisioner
 
+from tbm_helpers.learning.training.devices import limit_threads
 from tbm_helpers.processes import end_with
 from tbm_helpers.run import sharing
 from tbm_helpers.run.results import NOTEBOOK
@@ -108,7 +109,8 @@ def _serve(parent: int, address: Any, notebook: Path, log: Path, options: Sequen
     os.environ[NOTEBOOK] = notebook.stem
     if address:
         sharing.join(address)
-        threadpool_limits(share := max(1, cpu_count() // 2))  # other notebooks are under way too
-        os.environ.update(TF_NUM_INTRAOP_THREADS=str(share), TF_NUM_INTEROP_THREADS="1")
+        share = max(1, cpu_count() // 2)  # other notebooks are under way too
+        threadpool_limits(share)
+        limit_threads(share)
     IPKernelApp.launch_instance(options)
     IPKernelApp.instance().shell.reset(new_session=False)  # closes the files that cells left open

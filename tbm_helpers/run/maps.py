@@ -22,9 +22,8 @@ def open_folder(settings: Settings) -> tuple[RunFolder, Inspection | None]:
     """Check the user's data, and only then make or reopen the run's folder."""
     if Path(settings.weights).is_absolute() and not Path(settings.weights).is_dir():
         raise InputError(f"{settings.weights}: there is no such folder. Set weights to a folder, `hub` or `none`.")
-    if settings.data is None and settings.measure == "tissue":
-        raise InputError("A simulated cohort has no tissue-weighted maps. Give T1 scans, or leave out `measure`.")
     if settings.data is None:
+        _require_simulable(settings)
         return claim(settings, {"fingerprint": None, "simulated": True}), None
     from tbm_helpers.data.files.layouts import require_apart
 
@@ -62,13 +61,19 @@ def simulate_maps(settings: Settings, folder: Path) -> None:
     """Groups in the shares of the paper's Table 2, or exactly those of its Table 1 when given that many people."""
     from tbm_helpers.morphometry.simulation.cohorts import simulate_cohort
 
+    _require_simulable(settings)
+    counts = {name: group.subjects for name, group in paper.COHORTS["model1"].items()}
+    people = counts if settings.subjects == sum(counts.values()) else settings.subjects
+    simulate_cohort(folder, people, settings.seed, settings.voxel_mm, jobs=settings.jobs)
+
+
+def _require_simulable(settings: Settings) -> None:
+    if settings.measure == "tissue":
+        raise InputError("A simulated cohort has no tissue-weighted maps. Give T1 scans, or leave out `measure`.")
     if settings.groups:
         raise InputError(
             "`-p groups` names the groups of your own data; simulated ones are CN, MCI and AD. Add --data."
         )
-    counts = {name: group.subjects for name, group in paper.COHORTS["model1"].items()}
-    people = counts if settings.subjects == sum(counts.values()) else settings.subjects
-    simulate_cohort(folder, people, settings.seed, settings.voxel_mm, jobs=settings.jobs)
 
 
 def _inspect(data: str | Path, labels: str | None, reading: Reading, store: Store) -> Inspection:

@@ -66,7 +66,8 @@ def copy_series(folder: Path) -> list[Path]:
 def run_series(given: Mapping[str, Any], only: str | None = None) -> Path:
     """Execute the notebooks that this run has not finished yet, and return its folder."""
     settings, notebooks = Settings(**given), series(only)
-    device = describe(settings) if settings.device == "gpu" else None  # a missing GPU is found out at once
+    if settings.device == "gpu":
+        describe(settings)  # a missing GPU is found out at once
     run, inspection = open_folder(settings)
     results, typed = Results(run.folder), settings.model_dump(mode="json", include=set(given))
     print(f"Run: {run.folder}\nStore, shared with other runs: {run.store(settings).folder}")
@@ -84,7 +85,7 @@ def run_series(given: Mapping[str, Any], only: str | None = None) -> Path:
 
         leave_gpus_to_workers()
         context = preloaded_context(keras=any(_option(notebook, "uses_keras") for notebook in to_do))
-        device = device or describe(settings)
+        device = describe(settings)
         run.update(hardware=run.record["hardware"] | {"device": device})
         print(f"Device: {device}", flush=True)
         open_maps(settings, run, inspection)
@@ -103,11 +104,13 @@ def _side_by_side(
     turns, kernels = Turns(), []
 
     def wait_until(at_most: int) -> None:
+        finished, running = wait(turns.started.values(), timeout=0)
         while True:
-            running = [each for each in turns.started.values() if not each.done() or each.result()]
+            for each in finished:
+                each.result()  # raises a notebook's failure
             if len(running) <= at_most:
                 return
-            wait(running, return_when=FIRST_COMPLETED)
+            finished, running = wait(running, return_when=FIRST_COMPLETED)
 
     with offering(workers, turns), ThreadPoolExecutor(at_once) as threads:
         try:

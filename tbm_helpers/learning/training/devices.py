@@ -16,14 +16,24 @@ ENVIRONMENT = {
     "KERAS_BACKEND": "tensorflow",  # whatever another project left in the user's keras.json
     "TF_ENABLE_ONEDNN_OPTS": "1",  # off by default on AMD processors, where it is the faster choice too
     "TF_CPP_MIN_LOG_LEVEL": "3",
-    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # so that several workers can share a GPU
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # the same for JAX
 }
 VISIBLE, GIVEN = "CUDA_VISIBLE_DEVICES", "TBM_GIVEN_GPUS"
 CPU = ""  # a worker's device is what it gets as VISIBLE
 MOST_CPU_WORKERS = 4  # each holds a network and its optimiser, up to 1 GB
-_COUNT_GPUS = (
-    "import keras; print(sum(d.lower().startswith(('gpu', 'cuda')) for d in keras.distribution.list_devices()))"
-)
+
+
+def limit_threads(threads: int) -> None:
+    """TensorFlow reads these when it first computes."""
+    os.environ.update(TF_NUM_INTRAOP_THREADS=str(threads), TF_NUM_INTEROP_THREADS="1")
+
+
+def count_gpus() -> int:
+    """Those that this process sees. Asking claims them."""
+    import keras
+
+    return sum(name.lower().startswith(("gpu", "cuda")) for name in keras.distribution.list_devices())
 
 
 def leave_gpus_to_workers() -> None:
@@ -41,7 +51,8 @@ def find_gpus() -> tuple[list[str], str]:
     environment = ENVIRONMENT | {name: value for name, value in os.environ.items() if name != VISIBLE}
     environment |= {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "dso_loader=1"}
     environment |= {} if given == "all" else {VISIBLE: given}
-    asked = subprocess.run([sys.executable, "-c", _COUNT_GPUS], env=environment, capture_output=True, text=True)
+    question = f"from {__name__} import count_gpus; print(count_gpus())"
+    asked = subprocess.run([sys.executable, "-c", question], env=environment, capture_output=True, text=True)
     if asked.returncode:
         raise InputError(f"TensorFlow doesn't load. Reinstall it in this environment. It said:\n{asked.stderr[-1000:]}")
     if count := int(asked.stdout.split()[-1]):

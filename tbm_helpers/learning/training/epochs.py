@@ -46,9 +46,9 @@ class Learner:
         history, best = _restore(network, checkpoint)
         counts = np.bincount(labels)
         weights = (counts.mean() / counts if plan.class_weights else np.ones(len(counts))).astype(np.float32)
-        columns = (pixels.astype(np.float32), labels, weights[labels])
+        columns = (np.asarray(pixels, np.float32), labels, weights[labels])
         on_device = [keras.ops.convert_to_tensor(column) for column in columns]
-        size = sum(value.nbytes for value in (*self._start, *network.get_weights()))
+        size = sum(value.nbytes for value in self._start) + 4 * network.count_params()  # and the best weights
         saved = time.perf_counter()
         for epoch in range(len(history) + 1, plan.epochs + 1):
             started = time.perf_counter()

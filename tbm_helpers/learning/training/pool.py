@@ -14,7 +14,7 @@ from joblib import cpu_count
 from joblib.externals.loky import ProcessPoolExecutor
 
 from tbm_helpers.errors import InputError
-from tbm_helpers.learning.training.devices import VISIBLE, choose_devices
+from tbm_helpers.learning.training.devices import VISIBLE, choose_devices, limit_threads
 from tbm_helpers.morphometry.registration.workers import sent_to
 from tbm_helpers.processes import serve
 from tbm_helpers.settings import Machine
@@ -58,7 +58,8 @@ class Pool:
 
 
 def _prepare(parent: int, device: str, threads: int) -> None:
-    os.environ.update({VISIBLE: device, "TF_NUM_INTRAOP_THREADS": str(threads), "TF_NUM_INTEROP_THREADS": "1"})
+    os.environ[VISIBLE] = device
+    limit_threads(threads)
     serve(parent)
     gc.freeze()  # so that no collection goes through the objects of libraries that are already loaded
 

@@ -12,7 +12,7 @@ import numpy as np
 from tbm_helpers.learning.slices import SliceSet
 from tbm_helpers.learning.splits import Split
 from tbm_helpers.learning.training.classifier import Classifier
-from tbm_helpers.learning.training.devices import dtype_policy, no_gpu
+from tbm_helpers.learning.training.devices import count_gpus, dtype_policy, no_gpu
 from tbm_helpers.learning.training.trained import load_start
 from tbm_helpers.settings import Training
 from tbm_helpers.storage import write_json, write_table
@@ -41,7 +41,7 @@ def work(job: Job, wanted: str) -> None:
     """`wanted` is the `device` parameter. A worker trains on the first GPU that it can see."""
     from tbm_helpers.learning.training.backend import keras
 
-    has_gpu = any(name.lower().startswith(("gpu", "cuda")) for name in keras.distribution.list_devices())
+    has_gpu = count_gpus() > 0
     if wanted == "gpu" and not has_gpu:
         raise no_gpu(f"The worker on {platform.node()} has none.")
     device = "gpu:0" if has_gpu and wanted != "cpu" else "cpu:0"

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from isal import igzip
 from joblib import Parallel, delayed
 from nibabel import Nifti1Image
 from scipy import ndimage
@@ -142,10 +141,8 @@ def _marked(grid: Grid, values: np.ndarray) -> Nifti1Image:
 
 def _write_map(brain: population.Brain, path: Path, person: population.Person, rng: np.random.Generator) -> None:
     jacobian = np.exp(brain.log_jacobian(person, rng) * brain.mask)
-    image = _marked(brain.grid, np.rint(jacobian / STORED_STEP).clip(1, 2**15 - 1).astype(np.int16))
-    image.header.set_slope_inter(STORED_STEP, 0)
-    with storage.atomic(path) as partial:  # nibabel's own gzip would take longer than drawing the map
-        partial.write_bytes(igzip.compress(image.to_bytes(), 1, mtime=0))
+    steps = np.rint(jacobian / STORED_STEP).clip(1, 2**15 - 1).astype(np.int16)
+    brain.grid.save(path, steps, SIMULATED, STORED_STEP)
 
 
 def _write_reference(folder: Path, brain: population.Brain, effect: float) -> None:
