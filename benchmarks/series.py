@@ -38,14 +38,26 @@ def measure(label: str, command: list[str], folder: str) -> float:
     return seconds
 
 
+def seconds_in_epochs(histories: list[Path]) -> tuple[float, float]:
+    """Summed over the fits, and with overlapping fits counted once. A history is written as its last epoch ends."""
+    fits = [(path.stat().st_mtime, pd.read_csv(path).seconds.sum()) for path in histories]
+    covered, reached = 0.0, 0.0
+    for start, end in sorted((end - seconds, end) for end, seconds in fits):
+        covered += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    return sum(seconds for _, seconds in fits), covered
+
+
 def run(label: str, tbm: list[str], options: list[str], folder: str) -> float:
     out = Path(tempfile.mkdtemp(dir=folder), "run")  # with a store of its own
     command = [*tbm, "run", "--out", str(out), *options]
     seconds = measure(label, command, folder)
-    epochs = sum(pd.read_csv(path).seconds.sum() for path in out.parent.glob(".tbm_store/fits/*/history.csv"))
     size = sum(path.stat().st_size for path in out.parent.rglob("*") if path.is_file())
-    in_epochs = f"; {epochs / psutil.cpu_count() / seconds:.0%} of the cores' time was in epochs" * bool(epochs)
-    print(f"  {size / 1e9:.2f} GB on disk{in_epochs}", flush=True)
+    print(f"  {size / 1e9:.2f} GB on disk", flush=True)
+    if histories := list(out.parent.glob(".tbm_store/fits/*/history.csv")):
+        in_all, in_any = seconds_in_epochs(histories)
+        print(f"  some network was in an epoch for {in_any / seconds:.0%} of the time", flush=True)
+        print(f"  epochs took {in_all / psutil.cpu_count() / seconds:.0%} of the cores' time", flush=True)
     measure("  again, with nothing changed", command, folder)
     return seconds
 

@@ -21,10 +21,14 @@ import numpy as np
 import pandas as pd
 
 from tbm_helpers.learning.evaluation.metrics import in_words, pick, score
+from tbm_helpers.learning.training.devices import choose_devices, find_gpus, leave_gpus_to_workers
 from tbm_helpers.run.cli import main as tbm
 
 EPOCHS = 12
 SHAPES = {(227, 227, 3): 192, (104, 88, 1): 1280, (67, 67, 1): 1920}  # and the images in an epoch
+ON_A_CPU = [{}, {"precision": "float32"}, {"xla": True}]
+ON_A_GPU = [{"xla": True}, {"xla": True, "precision": "mixed"}, {"xla": True, "jobs": 4}]
+GPU_IMAGES = 4096
 
 
 def apart(work: Callable[..., Any], *arguments: Any) -> Any:
@@ -67,8 +71,8 @@ def our_rate(shape: tuple[int, ...], count: int, changes: dict[str, Any]) -> flo
     """All the workers together, each on a fit of its own, as in a run. Validation is timed too."""
     from tbm_helpers import Settings, SliceSet, Split, Store, fit_network
     from tbm_helpers.learning.slices import Recipe
-    from tbm_helpers.learning.training.devices import choose_devices
 
+    leave_gpus_to_workers()
     rows, settings = np.arange(count + 6), Settings(**changes)
     table = pd.DataFrame({"participant_id": rows.astype(str), "diagnosis": np.resize(["CN", "MCI", "AD"], len(rows))})
     recipe = Recipe("axial", (), (), "fixed", shape[0], True, False, "", channels=shape[2])
@@ -95,10 +99,11 @@ def product_rate(dtype: str) -> float:
 def rate() -> None:
     peaks = {dtype: apart(product_rate, dtype) for dtype in ("float32", "bfloat16")}
     print("Matrix products, GFLOP/s:", {dtype: round(peak / 1e9) for dtype, peak in peaks.items()})
-    for shape, count in SHAPES.items():
+    on_a_gpu = bool(find_gpus()[0])
+    for shape, count in (dict.fromkeys(SHAPES, GPU_IMAGES) if on_a_gpu else SHAPES).items():
         theirs, operations = apart(default_rate, shape, count)
         print(f"{shape}: default Keras {theirs:.0f} images/s, {theirs * operations / 1e9:.0f} GFLOP/s")
-        for changes in [{}, {"precision": "float32"}, *[{"xla": True}] * (shape[0] < 100)]:
+        for changes in ON_A_GPU if on_a_gpu else ON_A_CPU:
             ours = apart(our_rate, shape, count, changes)
             print(
                 f"  ours {changes}: {ours:.0f}, {ours / theirs:.2f} times, {ours * operations / 1e9:.0f} GFLOP/s",

@@ -30,7 +30,7 @@ class Relay:
     """Passes text on to the user. Where lines can't be redrawn, it keeps a progress line only now and then."""
 
     def __init__(self) -> None:
-        in_notebook = "ipykernel" in sys.modules
+        in_notebook = type(sys.stdout).__module__.startswith("ipykernel")
         self._stream = sys.stdout if in_notebook else sys.stderr  # JupyterLab paints stderr as it paints errors
         self._redraws = in_notebook or self._stream.isatty()
         self._line, self._due = "", time.monotonic() + LOG_SECONDS

@@ -1,26 +1,35 @@
 import shutil
 import subprocess
 import sys
+from contextlib import chdir
 
 import pytest
 
+from tbm_helpers.run.cli import main
+from tbm_helpers.run.kernels import preloaded_context
 from tbm_helpers.run.series import copy_series
 
 
-@pytest.fixture(scope="session")
-def tbm():
+@pytest.fixture
+def tbm(capfd):
+    """The command, called in this process, so that all tests' kernels start from one that has loaded TensorFlow."""
+    preloaded_context(keras=True)
+
     def call(*arguments, cwd):
-        command = [sys.executable, "-m", "tbm_helpers", *map(str, arguments)]
-        return subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
+        capfd.readouterr()
+        with chdir(cwd):
+            status = main(list(map(str, arguments)))
+        return subprocess.CompletedProcess(arguments, status, *capfd.readouterr())
 
     return call
 
 
 @pytest.fixture(scope="session")
-def smoke(tbm, tmp_path_factory):
-    """The whole series under the smoke profile: the run's folder, and what the command printed."""
+def smoke(tmp_path_factory):
+    """The whole series under the smoke profile, as a real command: the run's folder, and what was printed."""
     project = tmp_path_factory.mktemp("a {project} [1]")
-    finished = tbm("run", "--profile", "smoke", cwd=project)
+    command = [sys.executable, "-m", "tbm_helpers", "run", "--profile", "smoke"]
+    finished = subprocess.run(command, cwd=project, capture_output=True, text=True, check=False)
     assert finished.returncode == 0, finished.stderr
     (folder,) = project.glob("papermill_runs/smoke-*")
     return folder, finished.stdout

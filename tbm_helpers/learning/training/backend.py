@@ -1,5 +1,6 @@
 """Keras, set up for this project. Import it from here, and only where it is used: it takes seconds to load."""
 
+import gc
 import logging
 import os
 
@@ -10,11 +11,13 @@ for name, value in ENVIRONMENT.items():
 
 # TensorFlow greets on file descriptor 2 before its log level applies, which would paint every notebook red.
 _stderr = os.dup(2)
+gc.disable()  # collections would take a fifth of the loading time, and find nothing
 try:
     with open(os.devnull, "wb") as _nowhere:
         os.dup2(_nowhere.fileno(), 2)
     import keras
 finally:
+    gc.enable()
     os.dup2(_stderr, 2)
     os.close(_stderr)
 

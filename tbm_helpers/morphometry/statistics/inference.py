@@ -19,6 +19,7 @@ from tbm_helpers.progress import progress
 Inference = Literal["tfce", "cluster", "voxel"]
 ALPHA = 0.05
 CLUSTER_FORMING_P = 0.001  # two-sided
+TINY = 1e-12
 BATCH = 4_000_000  # t values held at once
 
 
@@ -112,24 +113,22 @@ def _compare(
 ) -> Difference:
     """What is shuffled is the part of the tested column that the others don't explain.
 
-    nilearn fits each column that it is given on its own, so handing it many shuffles at once is 4.5 times faster than
-    its own loop over them, on 170 people.
+    The t values are those of nilearn's `permuted_ols`. Taking the covariates out of the maps only once, for all the
+    shuffles, makes them four times quicker on 170 people.
     """
-    from nilearn.mass_univariate import permuted_ols
-
     if permutations < 2:
         raise InputError(f"Cannot correct with {permutations} permutations. Use 1000 or more for a result to report.")
     matrix, values = design.matrix(group, reference), values[design.people.index]
     varies = np.ptp(values, axis=0) > 0
     if not varies.any():
         raise InputError("Everyone's map is the same, so no groups can be compared. Check that the files differ.")
-    others, varying = matrix[:, 1:], np.ascontiguousarray(values[:, varies], dtype=float)
-    own = matrix[:, 0] - others @ np.linalg.lstsq(others, matrix[:, 0])[0]
+    freedom, others = matrix.shape[0] - matrix.shape[1], matrix[:, 1:]
+    unexplained = np.eye(len(others)) - others @ np.linalg.pinv(others)
+    own, residuals = unexplained @ matrix[:, 0], _unit_columns(unexplained @ values) * varies
 
     def t_maps(columns: np.ndarray) -> np.ndarray:
-        maps = np.zeros((len(columns), len(varies)))
-        maps[:, varies] = permuted_ols(columns.T, varying, others, n_perm=0)["t"]
-        return maps
+        partial_r = _unit_columns(unexplained @ columns.T).T @ residuals
+        return partial_r * np.sqrt(freedom / np.maximum(1 - partial_r**2, TINY))
 
     shuffles, size = _shuffles(own, design, permutations, seed), max(1, BATCH // len(varies))
     starts = progress(range(0, permutations, size), doing="Permuting", unit="batches")
@@ -145,6 +144,10 @@ def _compare(
         percent, low, high = 100 * np.divide(estimates, base, out=np.zeros_like(estimates), where=base > 0)
     threshold = float(np.append(np.inf, maxima[::-1])[int(ALPHA * (permutations + 1))])
     return Difference(group, reference, percent, low, high, t[0], p, threshold)
+
+
+def _unit_columns(matrix: np.ndarray) -> np.ndarray:
+    return matrix / np.maximum(np.linalg.norm(matrix, axis=0), TINY)
 
 
 def _shuffles(column: np.ndarray, design: Design, count: int, seed: int) -> np.ndarray:
