@@ -78,14 +78,16 @@ def test_folds_on_a_cluster_survive_a_killed_worker_and_match_those_at_home(two_
 def test_registrations_on_a_cluster_survive_a_killed_worker(two_workers, tmp_path):
     from tbm_helpers.morphometry.registration.batch import make_maps
     from tbm_helpers.morphometry.registration.scans import scans_from_paths
+    from tbm_helpers.morphometry.registration.template import mni_template
     from tbm_helpers.morphometry.simulation.cohorts import simulate_scan
 
     paths = [tmp_path / f"person{seed}.nii" for seed in range(2)]
     for seed, path in enumerate(paths):
-        simulate_scan("CN", seed, voxel_mm=3).t1.to_filename(path)
+        simulate_scan("CN", seed, voxel_mm=4).t1.to_filename(path)
+    mni_template(4).save(tmp_path / "reference")
     killed = kill_a_busy_worker(two_workers, lambda: True)
     with cluster(Settings(dask_address=two_workers.scheduler.address)):
-        quality = make_maps(scans_from_paths(paths), tmp_path / "maps", "mni")
+        quality = make_maps(scans_from_paths(paths), tmp_path / "maps", str(tmp_path / "reference/template.nii.gz"))
     assert killed
     assert quality.passed.tolist() == [True, True]
 

@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import nibabel as nib
@@ -61,10 +63,11 @@ def test_strangers_with_the_disease_score_higher_and_have_smaller_hippocampi(run
     assert table.notice.str.contains("not for diagnosis.*simulated").all()
 
 
-def test_a_copied_run_predicts_the_same_in_a_new_process(tbm, smoke, strangers, tmp_path):
+def test_a_copied_run_predicts_the_same_in_a_new_process(smoke, strangers, tmp_path):
     shutil.copytree(smoke[0], tmp_path / "copy")
     scans = sorted(strangers.glob("*.nii.gz"))[:3]
-    done = tbm("predict", "--run", "copy", *scans, "--out", "scores.csv", cwd=tmp_path)
+    command = [sys.executable, "-m", "tbm_helpers", "predict", "--run", "copy", *scans, "--out", "scores.csv"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert "For research" in done.stdout, done.stderr
     assert pd.read_csv(tmp_path / "scores.csv").p_AD.tolist() == predict_scans(smoke[0], scans).p_AD.tolist()
 
