@@ -113,7 +113,7 @@ def _tabulate(
         notice = row["notice"]
         if networks:
             given = answer_of(networks, row["pictures"])
-            notice = " ".join([NOTICE, f"These are {model}'s answers, from {about['origin']}.", *about["notes"]])
+            notice = " ".join([NOTICE, f"These are {model}'s predictions, from {about['origin']}.", *about["notes"]])
         record |= given | {"answer": about["classes"][leanings(pd.DataFrame([given])).argmax()]}
         same_id = study_id(person.get("participant_id") or Path(source).name) in about.get("study_ids", ())
         record |= {"in_training": row["in_training"] or same_id, "unlike_training": row["unlike_training"]}
@@ -178,9 +178,9 @@ def summary(table: pd.DataFrame) -> str:
         words = [f"{name[2:]} {value:.0%}" for name, value in row.items() if name.startswith("p_")]
         words.append(f"closest to {row.get('answer')}")
         if row.get("in_training") is True:
-            words.append("this person was in the training data, so these are no test")
+            words.append("this person was in the training data, so this is not an independent test")
         if row.get("unlike_training"):
-            words.append(f"unlike the training data in its {row['unlike_training']}, so don't trust these")
+            words.append(f"unlike the training data in its {row['unlike_training']}, so the prediction is unreliable")
         name = Path(row["scan"]).name
         lines.append(f"{name}: {'not scored: ' + row['failed'] if row['failed'] else ', '.join(words)}")
     return printable([*lines, *table.notice[table.failed == ""].unique()])

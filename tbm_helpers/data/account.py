@@ -30,7 +30,7 @@ def account_of_columns(table: Labels | None, scans: pd.DataFrame) -> list[str]:
     read = ", ".join(f"{column!r} as the {use}" for use, column in table.columns.items())
     lines = [f"Columns of the label table: {read}."]
     if unknown := [use for use in ("age", "sex", "site") if scans[use].isna().all()]:
-        lines.append(f"These are unknown, so nothing is adjusted for them: {', '.join(unknown)}.")
+        lines.append(f"The table gives no {' or '.join(unknown)}, so the analyses can't adjust for that.")
     if others := list(scans.columns.drop(SCAN_COLUMNS)):
         lines.append(f"Its other columns are kept as {', '.join(others)}.")
     return lines

@@ -107,7 +107,7 @@ class Inspection(Contents):
             "How it was read": self.account,
             f"Left out ({len(self.excluded)}; `tbm check --json` lists each)": self._left_out(),
             "Limits": self.notes,
-            "Worth a look": self.warnings,
+            "Warnings": self.warnings,
             f"Problems ({len(self.problems)}), each of which stops a run": self.problems,
         }
         for title, entries in sections.items():

@@ -238,7 +238,7 @@ def _content(survey: Survey) -> str:
 def _unusual_maps(scans: pd.DataFrame, surveys: Mapping[str, Survey], scale: str | None) -> list[str]:
     statistics = checks.map_statistics(scans, surveys, scale)
     warnings = [
-        f"{row.scan} stands apart from the other maps in its {row.outlying}. Its registration may have failed."
+        f"{row.scan} is an outlier among the maps in its {row.outlying}. Its registration may have failed."
         for row in statistics[statistics.outlying != ""].itertuples()
     ]
     return warnings + [

@@ -80,10 +80,10 @@ def answer(results: pd.DataFrame, model: str) -> str:
     return (
         f"**Split by subject, slice-level accuracy is {in_words(honest)}** ({honest.data}, {honest.test_subjects} "
         f"test subjects). The majority-class baseline is {pick(results, f'{model}_largest_class').value:.0%}. "
-        f"With one answer per person, balanced accuracy is {in_words(people)}; "
+        f"Subject-level balanced accuracy is {in_words(people)}; "
         f"its interval {against} chance ({chance:.0%}).\n\n"
-        f"Split by slice it scores {in_words(leaky)}, but {leaky.leaked_subjects} of those {leaky.test_subjects} test "
-        f"subjects were seen in training. The paper reports {paper.MODELS[model].accuracy}.\n\n{honest.note}"
+        f"Split by slice, accuracy is {in_words(leaky)}, but {leaky.leaked_subjects} of those {leaky.test_subjects} "
+        f"test subjects were seen in training. The paper reports {paper.MODELS[model].accuracy}.\n\n{honest.note}"
     )
 
 

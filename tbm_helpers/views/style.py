@@ -56,7 +56,7 @@ def draw_plane(axes: Axes, plane: np.ndarray, grid: Grid, axis: int, **imshow: A
 
 
 def change_bar(
-    figure: FigureBase, shown: ScalarMappable, axes: Any, label: str = "volume against the template"
+    figure: FigureBase, shown: ScalarMappable, axes: Any, label: str = "volume relative to the template"
 ) -> Colorbar:
     """A colour bar for log-Jacobians, read in percent and centred on no change."""
     bar = figure.colorbar(shown, ax=axes, shrink=0.8, label=label)

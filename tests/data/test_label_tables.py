@@ -119,7 +119,7 @@ def test_a_collection_row_without_a_diagnosis_or_a_scan_is_listed_with_its_reaso
     found = inspect_cohort(download, write_collection(tmp_path / "c.csv", extra))
     assert dict(found.excluded.to_numpy()) == {
         "c.csv, line 18 (999_S_9999)": "a row with no scan",
-        adni_name("999_S_9998", 98): "'Patient' is no diagnosis",
+        adni_name("999_S_9998", 98): "'Patient' is not a diagnosis",
     }
 
 

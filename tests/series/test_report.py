@@ -10,7 +10,8 @@ from playwright.sync_api import sync_playwright
 from pypdf import PdfReader
 
 from tbm_helpers.errors import InputError
-from tbm_helpers.storage import read_own_table, write_table
+from tbm_helpers.storage import read_own_table, write_json, write_table
+from tbm_helpers.views.report.methods import describe_cohort
 from tbm_helpers.views.report.page import write_report
 
 A4_TEXT_PIXELS = 657  # 210 mm, less the margins
@@ -28,7 +29,7 @@ def test_the_report_stands_alone_and_shows_no_single_person(smoke):
     for words in (
         "simulated",
         "not for diagnosis",
-        "and 3 for 1 epoch with Adam",
+        "and 3 for 1 epoch with Adam (Kingma and Ba 2015)",
         "mobilenet",
         "Medial slices fail",
     ):
@@ -69,6 +70,25 @@ def test_the_viewer_moves_with_a_click_offline_and_without_a_kernel(page):
     before = canvas.screenshot()
     canvas.click(position={"x": 60, "y": 60})
     assert canvas.screenshot() != before
+
+
+def test_each_work_that_the_report_cites_is_listed_once_and_no_other(page):
+    prose = " ".join(page.locator("p:not(.reference)").all_inner_texts())
+    cited = set(re.findall(r"(\w+)(?: et al\.| and \w+)? \(?((?:19|20)\d\d)\)", prose))
+    listed = [re.match(r"(\w+).*?\((\d{4})\)", line).groups() for line in page.locator(".reference").all_inner_texts()]
+    assert sorted(listed) == sorted(cited) and ("Krizhevsky", "2012") in listed
+    assert not re.search(r"model\d|small_3d|_linear", prose)
+
+
+@pytest.mark.parametrize(
+    ("template", "words"), [(None, "computed beforehand"), ("ICBM152", "Fonov"), ("a study template", "study-specific")]
+)
+def test_the_methods_say_where_real_maps_came_from(simulated, tmp_path, template, words):
+    write_json(tmp_path / "template.json", {"name": template})
+    references = {"target": str(tmp_path / "target.nii.gz")} if template else {}
+    text = describe_cohort(replace(simulated, simulated=False, origin="OASIS-1 data", references=references))
+    assert words in text and "Marcus et al. 2007" in text and "simulated" not in text
+    assert ("demons" in text) == bool(template)
 
 
 def test_every_figure_is_saved_as_png_and_pdf(smoke):

@@ -94,7 +94,9 @@ def read_header(source: Source, orientation: str = "header") -> Header:
     with archives.naming(source):
         archives.size(source)
         if not READABLE.search(str(source)):
-            raise InputError(f"{source}: not NIfTI, Analyze or MGZ. Convert it to NIfTI, with `nib-convert` for one.")
+            raise InputError(
+                f"{source}: not NIfTI, Analyze or MGZ. Convert it to NIfTI, for example with `nib-convert`."
+            )
         files = parts(source)
         if "img" not in files:
             raise InputError(f"{source}: a header without its image. Put the .img file beside it.")
@@ -125,7 +127,7 @@ def _describe(source: Source, header: Any, files: dict[str, str], orientation: s
     dtype, offset = header.get_data_dtype(), header.get_data_offset()
     if dtype.kind not in "iuf":
         raise InputError(
-            f"{source}: holds colours or complex numbers, not one real value a voxel. Pass the map itself."
+            f"{source}: holds colours or complex numbers, not one real value per voxel. Pass the map itself."
         )
     if isinstance(header, nib.Nifti1Header) and files["hdr"] == files["img"]:
         offset = offset or header.single_vox_offset
@@ -156,7 +158,7 @@ def _three_axes(source: Source, header: Any) -> tuple[int, int, int]:
         raise InputError(f"{source}: claims {size} voxels, over the limit of 1024^3. Export it again, or resample it.")
     if shape[3:] in ((3,), (1, 3)):
         raise InputError(
-            f"{source}: three values a voxel ({size}), so a warp or a 4D series and not a map. "
+            f"{source}: three values per voxel ({size}), so a warp or a 4D series and not a map. "
             "`tbm jacobian --warp FILE --out MAP` turns a warp into one."
         )
     if math.prod(shape[3:]) > 1:

@@ -193,9 +193,9 @@ def read_description(source: str) -> Description:
     except ValidationError as error:
         first = error.errors()[0]
         cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-        raise InputError(f"{source}: {cause}. Mend it, or write the cohort again with this version.") from error
+        raise InputError(f"{source}: {cause}. Correct it, or write the cohort again with this version.") from error
     except ValueError as error:
-        raise InputError(f"{source}: not JSON ({error}). Mend it, or write the cohort again.") from error
+        raise InputError(f"{source}: not JSON ({error}). Correct it, or write the cohort again.") from error
 
 
 def choose_volumes(volumes: dict[str, str]) -> tuple[dict[str, str], list[tuple[str, str]]]:

@@ -20,7 +20,7 @@ _WORDS = {
 }
 WORDS = {word: group for group, words in _WORDS.items() for word in words.split(", ")}
 _NO_GROUP = {
-    "patient": "'Patient' is no diagnosis",
+    "patient": "'Patient' is not a diagnosis",
     "converted": "'Converted' does not say what the diagnosis was at this visit",
     "-4": "no diagnosis",
     "-1": "no diagnosis",

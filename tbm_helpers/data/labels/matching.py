@@ -108,7 +108,7 @@ def match_table(layout: Layout, labels: Labels, reading: Reading, findings: Find
         if folder.group and match.row.diagnosis.group not in (folder.group, None) and not reading.diagnosis_column:
             findings.problems.append(
                 f"{match.source}: conflicting diagnoses: it lies in the folder {folder.code}, but {labels.source}, "
-                f"{match.row.place} says {match.row.diagnosis.code}. Move the file or mend the row."
+                f"{match.row.place} says {match.row.diagnosis.code}. Move the file or correct the row."
             )
     if labels.by_rid:
         return [replace(m, row=replace(m.row, person=study_id(m.name) or m.row.person)) for m in matches]
@@ -160,7 +160,7 @@ def _by_path(layout: Layout, labels: Labels, findings: Findings) -> list[Match]:
         else:
             findings.problems.append(
                 f"{labels.source}, {row.place}: {row.path} does not exist, or names more than one file. "
-                "Mend the path or remove the row."
+                "Correct the path or remove the row."
             )
     named = {match.name for match in matches}
     findings.excluded += [(name, NO_ROW) for name in layout.volumes if name not in named]

@@ -25,7 +25,7 @@ _ALIGNED_IN = {
 ALIGNED = "|".join(_ALIGNED_IN.values())
 # Scans that give way, in this order, if the cohort has any others: mixing them would mix two kinds of measurement.
 SECOND_CHOICES = {
-    r"(^|/)sourcedata/": "in sourcedata, which is no part of a BIDS dataset",
+    r"(^|/)sourcedata/": "in sourcedata, which is not part of a BIDS dataset",
     ALIGNED: "a T1 scan that is already aligned to a template",
     r"_t88_masked": "the skull-stripped version of a scan",
     r"(^|/)derivatives/": "in derivatives, beside the scans that it was made from",

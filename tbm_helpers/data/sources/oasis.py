@@ -106,7 +106,7 @@ def _unpack(disc: str, folder: Path, min_age: float = 0) -> None:
         elif name.endswith(".hdr"):
             left_out.append((name, "another image of the session than its averaged T1 scan"))
     if not any(folder.glob("*.txt")):
-        raise InputError(f"{disc}: no disc of OASIS-1, since it has no OAS1_*.txt. Download it again, or unpack it.")
+        raise InputError(f"{disc}: not a disc of OASIS-1, since it has no OAS1_*.txt. Download it again, or unpack it.")
     for facts in folder.glob("*.txt"):
         if (number(_facts(str(facts))["AGE"]) or min_age) < min_age:
             left_out.append((facts.stem, f"younger than {min_age:g}"))

@@ -29,7 +29,7 @@ def plot_contact_sheet(cohort: Cohort, axis: int = 2) -> Figure:
     members = {group: np.flatnonzero(cohort.scans.diagnosis == group) for group in cohort.groups}
     lines = [math.ceil(len(rows) / columns) for rows in members.values()]
     height = sum(lines) * (_SHEET_INCHES - 1.4) / columns * height_mm / width_mm + 0.35 * len(lines) + 0.7
-    title = f"Every scan at {'xyz'[axis]} = {cohort.grid.positions_mm(axis)[index]:+.0f} mm; outlying maps are framed"
+    title = f"Every scan at {'xyz'[axis]} = {cohort.grid.positions_mm(axis)[index]:+.0f} mm; outliers are framed"
     figure = new_figure(cohort.origin, _SHEET_INCHES, height, title)
     panels = figure.subplots(len(lines), squeeze=False, height_ratios=lines)[:, 0]
     limits = (-math.log(2), math.log(2)) if cohort.kind == "jacobian" else (0, 1)

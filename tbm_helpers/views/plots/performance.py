@@ -27,7 +27,7 @@ def _panels(figure: Figure, predictions: pd.DataFrame) -> Iterator[tuple[Axes, p
 
 def plot_learning(name: str, curves: Mapping[Split, pd.DataFrame], origin: str) -> Figure:
     """Loss and accuracy by epoch, a line per fold, with a dot on the epoch that validation chose."""
-    figure = new_figure(origin, 9, 5.5, f"{name}: learning curves")
+    figure = new_figure(origin, 9, 5.5, f"Learning curves of {name}")
     units = list(dict.fromkeys(split.unit for split in curves))
     grid = figure.subplots(2, len(units), sharex=True, sharey="row", squeeze=False)
     for split, history in curves.items():
@@ -42,7 +42,7 @@ def plot_learning(name: str, curves: Mapping[Split, pd.DataFrame], origin: str) 
         bottom.set(xlabel="epoch", ylim=(0, 1.02))
         bottom.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     grid[0, 0].set(ylabel="cross-entropy loss", ylim=(0, None))
-    grid[1, 0].set_ylabel("accuracy per slice")
+    grid[1, 0].set_ylabel("slice-level accuracy")
     grid[1, 0].yaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
@@ -51,14 +51,14 @@ def plot_confusion(predictions: pd.DataFrame, origin: str, level: str = "slice")
     """A confusion matrix for each split of one model's predictions, counting slices or subjects."""
     from sklearn.metrics import ConfusionMatrixDisplay
 
-    figure = new_figure(origin, 8, 4.2, f"{predictions.model.iloc[0]}: test {level}s by diagnosis and answer")
+    figure = new_figure(origin, 8, 4.2, f"Confusion matrices of {predictions.model.iloc[0]}, in test {level}s")
     groups = np.array(predicted_classes(predictions))
     for axes, tested in _panels(figure, predictions):
         rows = at_level(tested, level)
         answers = groups[leanings(rows).argmax(axis=1)]
         look = {"cmap": "Greys", "colorbar": False, "values_format": "d", "im_kw": {"vmin": 0}}
         ConfusionMatrixDisplay.from_predictions(rows.diagnosis, answers, labels=groups, ax=axes, **look)
-        axes.set(xlabel="answer", ylabel="diagnosis")
+        axes.set(xlabel="predicted diagnosis", ylabel="true diagnosis")
     return figure
 
 
@@ -66,7 +66,7 @@ def plot_roc(predictions: pd.DataFrame, origin: str, level: str = "slice") -> Fi
     """Each group's ROC curve against the rest, for each split of one model's predictions."""
     from sklearn.metrics import RocCurveDisplay
 
-    figure = new_figure(origin, 8, 4.6, f"{predictions.model.iloc[0]}: each group against the rest, per {level}")
+    figure = new_figure(origin, 8, 4.6, f"One-vs-rest ROC curves of {predictions.model.iloc[0]}, per {level}")
     for axes, tested in _panels(figure, predictions):
         rows = at_level(tested, level)
         for group in predicted_classes(rows):
@@ -81,7 +81,7 @@ def plot_calibration(predictions: pd.DataFrame, origin: str) -> Figure:
     """How often a diagnosis holds against the probability that it was given, one answer per person."""
     from sklearn.calibration import calibration_curve
 
-    figure = new_figure(origin, 6, 4.8, "Calibration, one answer per person")
+    figure = new_figure(origin, 6, 4.8, "Calibration of the subject-level probabilities")
     axes = figure.subplots()
     for (model, tested), marker in zip(predictions.groupby("model", sort=False), "osD^v<>P*X", strict=False):
         people = at_level(tested, "subject")
@@ -90,7 +90,7 @@ def plot_calibration(predictions: pd.DataFrame, origin: str) -> Figure:
         seen, given = calibration_curve(holds.ravel(), probabilities(people).ravel(), n_bins=5, strategy="quantile")
         axes.plot(given, seen, marker=marker, label=model)
     axes.plot([0, 1], [0, 1], ":", color="0.5")
-    axes.set(xlabel="probability given to a diagnosis (fifths of the answers)", ylabel="share that had it", aspect=1)
+    axes.set(xlabel="predicted probability (in five quantile bins)", ylabel="observed frequency", aspect=1)
     axes.legend(frameon=False)
     return figure
 
@@ -121,7 +121,7 @@ def plot_ranking(results: pd.DataFrame, origin: str, metric: str = "balanced_acc
     """Models under the split by subject, one answer per person, best first. The dotted line is chance."""
     rows = results.query("split == 'subject' and labels == 'true' and level == 'subject' and metric == @metric")
     groups = results.metric[results.metric.str.startswith("recall_")].nunique()
-    title, xlabel = "One answer per person; the dotted line is chance", f"{spelt(metric)}, with 95% interval"
+    title, xlabel = "Subject-level scores; the dotted line is chance", f"{spelt(metric)}, with 95% interval"
     figure = plot_intervals(
         rows.sort_values("value", ascending=False), "model", hue, origin, title, xlabel=xlabel, xlim=(0, 1)
     )

@@ -65,7 +65,7 @@ def plot_person(record: dict[Any, Any], row: dict[str, Any], model: RecommendedM
         axes.set_title(
             f"{region.replace('_', ' ')}: {own:+.0f}%, larger than in {np.mean(controls < own):.0%} of controls"
         )
-        axes.set(xlabel="volume against what is expected (%)", ylabel="controls")
+        axes.set(xlabel="difference from the expected volume (%)", ylabel="controls")
         axes.legend(frameon=False, fontsize=8)
     adjusted = f"allows for {record['z_adjusted_for']}" if record["z_adjusted_for"] else "is the controls' mean"
     facts = [f"The expected volume {adjusted}.", record["notice"]]

@@ -13,7 +13,7 @@ from tbm_helpers.views.style import group_colours, new_figure
 
 def plot_quality(cohort: Cohort, folder: MapFolder) -> Figure:
     """Similarity to the template, and the ventricles' volume, by group."""
-    figure = new_figure(cohort.origin, 9, 3.8, "Every scan that passed")
+    figure = new_figure(cohort.origin, 9, 3.8, "Scans that passed quality control")
     scans = cohort.scans.merge(folder.table("qc")[["scan", "similarity"]], on="scan")
     volumes = folder.table("volumes").query("region == 'lateral_ventricle'")
     scans["ventricles"] = scans.scan.map(volumes.set_index("scan").volume_mm3 / 1000)
@@ -35,7 +35,7 @@ def plot_quality(cohort: Cohort, folder: MapFolder) -> Figure:
 def plot_worst(folder: MapFolder, origin: str, count: int = 3) -> Figure:
     """The first pictures of `qc.html`. It shows single people and their ids."""
     qc = worst_first(folder.table("qc").dropna(subset="similarity")).head(count)
-    figure = new_figure(origin, 8, 4.4 * len(qc) + 0.6, "The scans that were left out, then the poorest matches")
+    figure = new_figure(origin, 8, 4.4 * len(qc) + 0.6, "The excluded scans, then the poorest registrations")
     for axes, row in zip(figure.subplots(len(qc), squeeze=False)[:, 0], qc.itertuples(), strict=True):
         axes.imshow(imread(folder.overlay(row.scan)))
         verdict = "passed" if row.passed else "left out"

@@ -13,6 +13,7 @@ from jinja2 import Environment, FileSystemLoader
 from tbm_helpers.data.cohort import Cohort
 from tbm_helpers.errors import InputError
 from tbm_helpers.storage import atomic, unescape
+from tbm_helpers.views.report.references import references_in
 
 
 def write_report(
@@ -26,6 +27,7 @@ def write_report(
     """Write a run's report. `abstract` and `methods` have a paragraph for each heading.
 
     Each section has a caption for each of its figures, viewers and tables, by the file's name from the report's folder.
+    The works that the paragraphs cite are listed in full.
     """
     shown = {}
     for title, captions in sections.items():
@@ -35,6 +37,7 @@ def write_report(
     about = {
         "name": "/".join(path.parts[-3:-1]) if path.parent.name == "lab" else path.parent.name,
         "date": date.today(),
+        "references": references_in(*abstract.values(), *methods.values()),
     }
     text = page.render(cohort=cohort, abstract=abstract, sections=shown, methods=methods, missing=missing, **about)
     with atomic(path) as partial:

@@ -96,7 +96,7 @@ class NetworkView(Panel):
         canvas.text(8, top + 5, f"One fixed scale for everyone{f': {ends}' if self.recipe.log_values else ''}")
         canvas.text(8, top + 139, "The paper’s PNG route: each slice from its own lowest value to its own highest")
         canvas.text(8, top + 301, "Split by slice")
-        canvas.text(8, top + 367, "Split by person")
+        canvas.text(8, top + 367, "Split by subject")
 
     def _seen(self, partitions: np.ndarray) -> float:
         """The share of test slices whose person also has a slice in training."""
@@ -115,10 +115,10 @@ class NetworkView(Panel):
         leak = ": the network is tested on someone it has seen" if tested and trained else ""
         return [
             f"By slice, {trained} of this person’s slices train and {tested} test{leak}.",
-            f"By person, all {self.by_slice[own].size} are in the {by_person} set. "
+            f"By subject, all {self.by_slice[own].size} are in the {by_person} set. "
             f"The group to be learnt is {self.cohort.scans.diagnosis[scan]}.",
             f"Over the cohort, {self._seen(self.by_slice):.1%} of test slices come from someone in training when split "
-            f"by slice, and {self._seen(self.by_person[self.fold.index]):.1%} when split by person.",
+            f"by slice, and {self._seen(self.by_person[self.fold.index]):.1%} when split by subject.",
         ]
 
 

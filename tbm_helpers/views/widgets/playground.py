@@ -26,7 +26,7 @@ _DBM_LIMITS_MM = (2, 4, 6, 10, 20, 40, 60, 100, 200)
 _TITLES = (
     ("Template", "with a regular grid"),
     ("Person", "the same grid, deformed"),
-    ("DBM", "distance moved, in mm"),
+    ("DBM", "displacement, in mm"),
     ("TBM", "change in area"),
 )
 # The description, lowest value, highest value and step of Deformation's fields.
