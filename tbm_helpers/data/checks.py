@@ -112,8 +112,8 @@ def identical_volumes(scans: pd.DataFrame, surveys: Mapping[str, Survey]) -> tup
 
 def label_images(surveys: Mapping[str, Survey]) -> list[str]:
     return [
-        f"{source}: it holds only {survey.levels} different values, so it is a label image or a mask and not a T1 scan. "
-        "Remove it, or pick the scans with `-p prefer TEXT`."
+        f"{source}: it holds only {survey.levels} different values, so it is a label image or a mask and not a T1 "
+        "scan. Remove it, or pick the scans with `-p prefer TEXT`."
         for source, survey in surveys.items()
         if survey.levels <= _MOST_LABELS and survey.coverage
     ]

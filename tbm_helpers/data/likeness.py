@@ -101,8 +101,8 @@ def one_brain_two_ids(
     own = [family.get(key, key) for key in map(names.person_key, people)]
     unexplained = [(a, b) for a, b in pairs if own[a] != own[b] and twins != "all"]
     decision = (
-        f"The brains of different ids were compared, to find duplicates. The closest two have a likeness of {highest:.2f}, "
-        f"and above {limit:.2f} they count as one person."
+        f"The brains of different ids were compared, to find duplicates. The closest two have a likeness of "
+        f"{highest:.2f}, and above {limit:.2f} they count as one person."
     )
     if limit > _RESCAN_LIKENESS:
         decision += " Their likeness varies so widely that a second visit could be missed, so check the ids yourself."

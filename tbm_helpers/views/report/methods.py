@@ -44,7 +44,8 @@ def describe_cohort(cohort: Cohort) -> str:
         sentences.append(f"The {members} subjects who contributed to the template were excluded from every test set.")
     if cohort.atlas:
         sentences.append("Regions were defined by the CerebrA atlas (Manera et al. 2020).")
-    return " ".join([*sentences, *cohort.notes])
+    limits = [note.replace("; see qc.html", "") for note in cohort.notes]  # a paper's reader has no such file
+    return " ".join([*sentences, *limits])
 
 
 def _how_made(cohort: Cohort) -> str:
