@@ -25,7 +25,7 @@ SOFTWARE = {
 
 def listed(items: Sequence[str]) -> str:
     """Such as "a, b and c"."""
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def describe_cohort(cohort: Cohort) -> str:
