@@ -166,7 +166,7 @@ def test_both_exercises_of_11_run_and_the_maps_carry_their_own_networks_name(tbm
     edit(project, "11", {'"model2", notebook="06"': '"model3", notebook="07"', "model.fits[0]": "model.fits[-1]"})
     assert executed(tbm("run", "--profile", "smoke", cwd=project)) == ["11", "12"]
     page = (run / "report.html").read_text()
-    assert "maps of model3, split by slice" in page and "maps of model2" not in page
+    assert "maps of model 3, split by slice" in page and "maps of model 2" not in page
 
 
 def test_a_notebook_that_is_run_for_another_keeps_its_own_first_cell(project):

@@ -388,7 +388,7 @@ def test_the_network_view_shows_the_runs_own_pixels_and_partitions(simulated, pa
         assert list(shown[slices.table.row.unique()].ravel()) == list(split.label(slices.table).partition)
     assert (view.by_slice == "not used").all(axis=1).sum() == (30 - 28 if paper_sizes else 0)
     assert "tested on someone it has seen" in said(view)
-    assert re.search(r"100.0% of test slices .* and 0.0% when split by person", said(view))
+    assert re.search(r"100.0% of test slices .* and 0.0% when split by subject", said(view))
 
 
 def test_scaling_a_map_moves_the_fixed_scale_to_its_edges_and_not_the_png_route(simulated):
