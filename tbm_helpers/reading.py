@@ -69,7 +69,7 @@ class Reading(BaseModel):
     twins: str = Field(
         default="", description="People whose brains are alike but who are not one person, such as P01+P02,P07+P08"
     )
-    min_age: float = Field(default=0, ge=0, description="Leave out younger people; OASIS downloads never go below 60")
+    min_age: float = Field(default=0, ge=0, description="Leave out younger people; OASIS' own tables never go below 60")
     discs: int = Field(default=12, ge=1, le=12, description="How many of OASIS-1's discs `--data oasis` takes")
     anatomy: str | None = Field(
         default=None, description="The T1 template that the maps were made on, to draw them over"

@@ -33,7 +33,8 @@ def run(arguments: Namespace) -> None:
 
     if (folder / "results.csv").exists() and len(table := headline(results := read_own_table(folder / "results.csv"))):
         print(
-            f"\nAccuracy per slice with 95% intervals, on {results.data.iloc[0]}. The split by subject is the result.\n"
+            f"\nSlice-level accuracy with 95% intervals, on {results.data.iloc[0]}. "
+            "The split by subject is the result.\n"
         )
         print(table.to_string(index=False), end="\n\n")
         for note, rows in results[results.model.isin(table.model)].groupby("note", sort=False):
@@ -57,8 +58,8 @@ def check(arguments: Namespace) -> None:
         extra = {"slices": plan_slices(cohort, settings.view, **settings.slicing).note, "contact_sheet": str(sheet)}
         with atomic(sheet) as partial:
             plot_contact_sheet(cohort).savefig(partial, dpi=110)
-    lines = [found.report(), *(f"{name.replace('_', ' ').capitalize()}: {text}" for name, text in extra.items())]
-    print(json.dumps(found.to_json() | extra, indent=2) if arguments.json else "\n".join(lines), flush=True)
+    report = f"{found.report(extra['slices'])}\nContact sheet: {sheet}" if extra else found.report()
+    print(json.dumps(found.to_json() | extra, indent=2) if arguments.json else report, flush=True)
     found.require_sound()
 
 
@@ -135,7 +136,7 @@ def predict(arguments: Namespace) -> None:
         scored.unlink(missing_ok=True)  # it belongs to the predictions that were just replaced
         results = score_outside(table, arguments.model, settings.bootstraps, settings.seed)
         write_table(scored, results.assign(notice=table.notice.max()))
-        print(f"\n{results.note[0]} One answer per person, with 95% intervals:\n")
+        print(f"\n{results.note[0]} Subject-level scores, with 95% intervals:\n")
         for part in (scores.summary(results), scores.per_class(results, "subject"), scores.pairs(results)):
             print(
                 part.drop(columns=["split", "level", scores.SEEN], errors="ignore").to_string(index=False), end="\n\n"

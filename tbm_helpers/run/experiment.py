@@ -10,6 +10,7 @@ from pathlib import Path
 from textwrap import fill
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -20,7 +21,7 @@ from tbm_helpers.learning.evaluation.metrics import score
 from tbm_helpers.learning.slices import SliceSet, View, make_slices, paper_rows, plan_slices
 from tbm_helpers.learning.splits import Split
 from tbm_helpers.learning.training.architecture import layer_table
-from tbm_helpers.learning.training.fitting import fit_network
+from tbm_helpers.learning.training.fitting import apply_network, fit_network
 from tbm_helpers.learning.training.trained import Trained
 from tbm_helpers.morphometry.features import Voxels, gather_voxels
 from tbm_helpers.run.comparing import attempts, summarise
@@ -30,7 +31,7 @@ from tbm_helpers.run.maps import open_maps
 from tbm_helpers.run.results import AGAIN, NOTEBOOK, Results, result_names
 from tbm_helpers.run.series import KERNEL_LOG, run_notebook, series
 from tbm_helpers.run.sharing import wait_for_earlier
-from tbm_helpers.settings import Machine, Settings, Training, without_none
+from tbm_helpers.settings import Settings, Training, without_none
 from tbm_helpers.storage import atomic, code_digest, digest, write_table
 from tbm_helpers.store import Store
 from tbm_helpers.views import output
@@ -111,8 +112,7 @@ class Run:
         saved_as = self._name(pd.DataFrame({"model": name, "labels": slices.table.get("labels", ["true"])}))
         training = self.settings.part(Training) | without_none(changes)
         with output.live(lambda curves: plot_learning(name, curves, self.cohort.origin), self.headless) as watch:
-            machine = Machine(**self.settings.part(Machine))
-            trained = fit_network(name, network, slices, splits, self.store, machine, watch, **training)
+            trained = fit_network(name, network, slices, splits, self.store, self.settings, watch, **training)
         paths = [f"models/{saved_as}-{split.unit}-fold{split.fold}" for split in splits] + [f"models/inputs/{saved_as}"]
         *fit_folders, inputs = (self.folder / path for path in paths)
         key = digest([(fit.folder.name, fit.split.test.tolist()) for fit in trained.fits])
@@ -125,6 +125,10 @@ class Run:
         self._fitted[saved_as], self._unfinished = key, None
         self.table(layer_table(network), f"{saved_as}_layers", rows=0)
         return trained
+
+    def apply(self, network: Any, slices: SliceSet) -> np.ndarray:
+        """A Keras network's output for every slice, computed where fits are: on a GPU, if the run has one."""
+        return apply_network(network, slices, self.store, self.settings)
 
     def score(self, *predictions: pd.DataFrame, note: str = "") -> pd.DataFrame:
         """Score each model's predictions, and save both in place of that model's earlier rows."""
@@ -156,7 +160,7 @@ class Run:
     def need(self, *names: str, notebook: str) -> None:
         """Take these results from the notebook with this number, which is run first if one is missing."""
         wait_for_earlier(notebook)
-        if not self.saved.keys().keys() >= set(names):
+        if not set(names) <= set(self.saved.keys()):
             wait_for_earlier()  # one of them may be running that notebook already
         if missing := sorted(set(names) - set(self.saved.keys())):
             (maker,) = series(notebook)

@@ -10,7 +10,7 @@ def review_model(run: Run, model: Trained) -> None:
     """Show and save a trained network's learning curves, scores, confusion matrices and ROC curves."""
     name, origin, results = model.name, run.cohort.origin, run.results(model.name)
     run.show(plot_learning(name, model.curves, origin), f"{name}_learning")
-    run.table(scores.summary(results), f"{name}_scores", "95% intervals resample people")
+    run.table(scores.summary(results), f"{name}_scores", "With 95% bootstrap intervals over subjects")
     run.show(plot_confusion(model.predictions, origin), f"{name}_confusion")
-    run.table(scores.per_class(results), f"{name}_per_class", "Per slice")
+    run.table(scores.per_class(results), f"{name}_per_class", "At the slice level")
     run.show(plot_roc(model.predictions, origin), f"{name}_roc")

@@ -58,7 +58,7 @@ LAYOUTS = {
 def test_the_discs_give_each_persons_averaged_scan_upright_with_its_own_rating(tmp_path, layout):
     found = inspect_cohort(LAYOUTS[layout](tmp_path / "discs"))
     assert (found.problems, found.kind, found.origin) == ((), "t1", "OASIS-1 data")
-    assert list(found.scans.diagnosis) == ["CN"] * 5 + ["AD"] * 5 + ["CN"]
+    assert list(found.scans.diagnosis) == ["CN"] * 5 + ["AD"] * 5  # and no control under 60, as in a download
     assert found.scans.loc[1, ["age", "sex", "mmse"]].tolist() == [71, "F", 29]
     for seed, path in enumerate(found.scans.path):
         np.testing.assert_array_equal(read_volume(path).dataobj, np.asarray(t1(seed).dataobj).astype("i2"))

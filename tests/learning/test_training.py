@@ -13,6 +13,7 @@ from tbm_helpers import InputError, Settings, Store, fit_network, keras, layer_t
 from tbm_helpers.learning.evaluation.held_out import probabilities
 from tbm_helpers.learning.training import devices, epochs, pool
 from tbm_helpers.learning.training.architecture import architecture_key
+from tbm_helpers.learning.training.fitting import apply_network
 from tbm_helpers.learning.training.trained import load_start
 
 layers = keras.layers
@@ -91,6 +92,15 @@ def test_alexnet_finds_a_planted_effect_in_people_it_has_not_seen(tmp_path):
     found = fit_network("alexnet", network_of("05", slices), slices, splits, Store(tmp_path), epochs=12)
     auc = tbm.pick(tbm.score(found.predictions), "alexnet", level="subject", metric="auc")
     assert auc.leaked_subjects == 0 and auc.value > 0.85 and auc.ci_low > 0.6
+
+
+def test_a_worker_applies_a_network_once_for_the_same_weights_and_pixels(slices, tmp_path):
+    store, networks = Store(tmp_path), [tiny(slices, seed=seed) for seed in (0, 0, 1)]
+    for network in networks:
+        uncompiled = keras.Model(network.inputs[0], network.outputs[0])
+        found = apply_network(uncompiled, slices, store, Settings())
+        assert found == pytest.approx(network.predict_on_batch(slices.images()), abs=1e-6)
+    assert len(list(tmp_path.glob("outputs/*/outputs.npy"))) == 2
 
 
 def test_a_reloaded_model_predicts_the_same_and_knows_who_it_saw(slices, trained):

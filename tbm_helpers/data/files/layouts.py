@@ -129,7 +129,8 @@ def _explore(root: Path, everything: dict[str, str], reading: Reading) -> Layout
     tables = [name for name in by_depth if TABLE.search(name) and not posixpath.basename(name).startswith("~$")]
     home, own = _participants(tables)
     candidates: list[str | pd.DataFrame] = [files[name] for name in own] or [*_bids_table(root)]
-    candidates = candidates or [*oasis.session_table(files)]
+    of_oasis = [] if candidates else oasis.session_table(files)
+    candidates += of_oasis
     guessed = not candidates
     candidates = candidates or [files[name] for name in tables if not name.endswith(("_sessions.tsv", "_scans.tsv"))]
     described = files.get(posixpath.join(home, "cohort.json"))
@@ -144,6 +145,7 @@ def _explore(root: Path, everything: dict[str, str], reading: Reading) -> Layout
         left_out=left_out,
         patients=patients,
         sessions=[files[name] for name in tables if name.endswith("_sessions.tsv")],
+        min_age=oasis.MIN_AGE if of_oasis else 0,  # all of its patients are older, so age would pass for disease
     )
 
 

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tbm_helpers.errors import InputError, resumable
@@ -13,7 +15,7 @@ from tbm_helpers.learning.splits import PARTITIONS, Split
 from tbm_helpers.learning.training.architecture import architecture_key, array_key, describe
 from tbm_helpers.learning.training.pool import workers
 from tbm_helpers.learning.training.trained import Fit, Trained, save_start
-from tbm_helpers.learning.training.worker import Job, work
+from tbm_helpers.learning.training.worker import Job, outputs, work
 from tbm_helpers.progress import progress
 from tbm_helpers.settings import Machine, Training
 from tbm_helpers.storage import code_digest, read_json
@@ -39,10 +41,7 @@ def fit_network(
     """
     plan, machine = Training(**parameters), machine or Machine()
     _check(network, slices, splits, plan)
-    built = [code_digest("learning/training"), architecture_key(network), array_key(network.get_weights())]
-    start = store.keep("networks", built, lambda folder: save_start(network, folder))
-    people = [slices.groups, *slices.table[["participant_id", "diagnosis"]].to_numpy().tolist()]
-    pixels = store.keep("inputs", [array_key([slices.pixels]), people, slices.recipe.to_json()], slices.save)
+    start, pixels = _hand_over(network, slices, store)
     jobs = [Job(start, pixels, split, plan, store) for split in splits]
     if waiting := [job for job in jobs if not job.folder.exists()]:
         with resumable(KEPT), workers(machine, len(waiting)) as submit:
@@ -50,6 +49,26 @@ def fit_network(
     settings = _describe_rows(slices, splits) | describe(network) | plan.model_dump()
     settings |= read_json(jobs[0].folder / "training.json")
     return Trained(name, settings, slices, [Fit(job.split, job.folder) for job in jobs], start)
+
+
+def apply_network(network: Any, slices: SliceSet, store: Store, machine: Machine) -> np.ndarray:
+    """The network's output for every slice, computed by a worker and stored for the next call."""
+    start, pixels = _hand_over(network, slices, store)
+
+    def compute(folder: Path) -> None:
+        with workers(machine, 1) as submit:
+            np.save(folder / "outputs.npy", submit(outputs, start, pixels, machine.device).result())
+
+    return np.asarray(np.load(store.keep("outputs", [start.name, pixels.name], compute) / "outputs.npy"))
+
+
+def _hand_over(network: Any, slices: SliceSet, store: Store) -> tuple[Path, Path]:
+    """Put both where a worker can read them, in folders that are named by their content."""
+    built = [code_digest("learning/training"), architecture_key(network), array_key(network.get_weights())]
+    start = store.keep("networks", built, lambda folder: save_start(network, folder))
+    people = [slices.groups, *slices.table[["participant_id", "diagnosis"]].to_numpy().tolist()]
+    pixels = store.keep("inputs", [array_key([slices.pixels]), people, slices.recipe.to_json()], slices.save)
+    return start, pixels
 
 
 def _check(network: Any, slices: SliceSet, splits: Sequence[Split], plan: Training) -> None:

@@ -33,12 +33,16 @@ def save_start(network: Any, folder: Path) -> None:
     write_json(folder / "compile.json", network.get_compile_config())
 
 
-def load_start(folder: Path, policy: str | None = None) -> Any:
-    """A network as the notebook built and compiled it. `policy` is a 16-bit format for all but its last layer."""
+def load_uncompiled(folder: Path) -> Any:
     from tbm_helpers.learning.training.backend import keras
 
+    return keras.saving.load_model(folder / "start.keras", compile=False, safe_mode=True)
+
+
+def load_start(folder: Path, policy: str | None = None) -> Any:
+    """A network as the notebook built and compiled it. `policy` is a 16-bit format for all but its last layer."""
     try:
-        network = keras.saving.load_model(folder / "start.keras", compile=False, safe_mode=True)
+        network = load_uncompiled(folder)
         for layer in _inner_layers(network)[:-1] if policy else ():
             layer.dtype_policy = policy
         network.compile_from_config(read_json(folder / "compile.json"))

@@ -2,6 +2,8 @@
 
 import gc
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -11,9 +13,9 @@ import numpy as np
 
 from tbm_helpers.learning.slices import SliceSet
 from tbm_helpers.learning.splits import Split
-from tbm_helpers.learning.training.classifier import Classifier
+from tbm_helpers.learning.training.classifier import Classifier, predict
 from tbm_helpers.learning.training.devices import count_gpus, dtype_policy, no_gpu
-from tbm_helpers.learning.training.trained import load_start
+from tbm_helpers.learning.training.trained import load_start, load_uncompiled
 from tbm_helpers.settings import Training
 from tbm_helpers.storage import write_json, write_table
 from tbm_helpers.store import Store
@@ -37,8 +39,9 @@ class Job:
         return self.store.place("fits", self.inputs)
 
 
-def work(job: Job, wanted: str) -> None:
-    """`wanted` is the `device` parameter. A worker trains on the first GPU that it can see."""
+@contextmanager
+def _on_device(wanted: str) -> Iterator[str]:
+    """`wanted` is the `device` parameter. A worker computes on the first GPU that it can see."""
     from tbm_helpers.learning.training.backend import keras
 
     has_gpu = count_gpus() > 0
@@ -46,19 +49,28 @@ def work(job: Job, wanted: str) -> None:
         raise no_gpu(f"The worker on {platform.node()} has none.")
     device = "gpu:0" if has_gpu and wanted != "cpu" else "cpu:0"
     with keras.device(device):
+        yield device
+
+
+def work(job: Job, wanted: str) -> None:
+    with _on_device(wanted) as device:
         job.store.keep("fits", job.inputs, lambda folder: _fit(job, device, folder))
     for suffix in (".npz", ".csv"):
         job.folder.with_suffix(suffix).unlink(missing_ok=True)
 
 
+def outputs(start: Path, slices: Path, wanted: str) -> np.ndarray:
+    with _on_device(wanted):
+        return predict(load_uncompiled(start), SliceSet.load(slices).pixels)
+
+
 @lru_cache(maxsize=1)
 def _loaded(start: Path, policy: str | None, device: str) -> tuple[Any, Any]:
     """A learner, and a copy to save: in float32, which runs anywhere, and with no optimiser, which would triple it."""
-    from tbm_helpers.learning.training.backend import keras
     from tbm_helpers.learning.training.epochs import Learner
 
     gc.collect()  # a Keras model is full of cycles, and holds its optimiser's memory until then
-    return Learner(load_start(start, policy)), keras.saving.load_model(start / "start.keras", compile=False)
+    return Learner(load_start(start, policy)), load_uncompiled(start)
 
 
 def _fit(job: Job, device: str, folder: Path) -> None:
