@@ -95,8 +95,10 @@ def jacobian(arguments: Namespace) -> None:
     if arguments.warp:
         from tbm_helpers.morphometry.warps import warp_jacobian
 
-        if not out.name.endswith((".nii", ".nii.gz")) or out.exists():
-            raise InputError(f"{out}: --out must be a new file whose name ends in .nii or .nii.gz.")
+        if not out.name.endswith((".nii", ".nii.gz")):
+            raise InputError(f"{out}: a Jacobian map is a NIfTI file. End its name in .nii or .nii.gz.")
+        if out.exists():
+            raise InputError(f"{out} exists. Choose another --out, or delete that file.")
         with atomic(out) as partial:
             warp_jacobian(arguments.warp, arguments.convention, arguments.direction).to_filename(partial)
     else:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tbm_helpers.data import checks
 from tbm_helpers.data.files.layouts import ARCHIVE, choose_volumes, find_layout, read_description, tissue_map
-from tbm_helpers.data.files.scales import AMOUNTS, SCALES, fits, guess
+from tbm_helpers.data.files.scales import AMOUNTS, SCALES, fits, guess, looks_like_t1
 from tbm_helpers.data.files.survey import Survey
 from tbm_helpers.data.labels import names
 from tbm_helpers.errors import InputError
@@ -55,6 +55,8 @@ def obstacle_to(survey: Survey, scale: str, predictor: RecommendedModel, folder:
             "a T1 scan, but this run learnt from maps that were made elsewhere, and ours would not match them. "
             "Make its map as those were made, or train on T1 scans."
         )
+    if registers and reading.scale == "auto" and not survey.template and looks_like_t1(survey):
+        return "its values could be a T1 scan's or a grey-matter map's. If it is a T1 scan, add `-p scale t1`."
     if not checks.same_grid(grid := checks.surveyed_grid(survey), predictor.grid):
         return (
             f"on another grid ({checks.describe_grid(grid)}) or in another place than the run's maps "
