@@ -27,10 +27,12 @@ def account_of_files(found: int, used: int, excluded: pd.DataFrame) -> list[str]
 def account_of_columns(table: Labels | None, scans: pd.DataFrame) -> list[str]:
     if table is None:
         return ["The folders' names give the diagnoses."] if len(scans) else []
-    read = ", ".join(f"{column!r} as the {use}" for use, column in table.columns.items())
+    read = ", ".join(
+        f"{column!r} as the {use.replace('in_template', 'template flag')}" for use, column in table.columns.items()
+    )
     lines = [f"Columns of the label table: {read}."]
     if unknown := [use for use in ("age", "sex", "site") if scans[use].isna().all()]:
-        lines.append(f"The table gives no {' or '.join(unknown)}, so the analyses can't adjust for that.")
+        lines.append(f"No {' or '.join(unknown)} is recorded for anyone, so the analyses can't adjust for that.")
     if others := list(scans.columns.drop(SCAN_COLUMNS)):
-        lines.append(f"Its other columns are kept as {', '.join(others)}.")
+        lines.append(f"The table's other columns are kept under these names: {', '.join(map(repr, others))}.")
     return lines

@@ -95,7 +95,7 @@ class Inspection(Contents):
             "Data": self.data + (" (simulated)" if self.simulated else ""),
             "Labels": self.labels or ("the folders' names" if groups else "none"),
             "People": f"{summary['subjects']} with {summary['scans']} scans" + (f": {groups}" if groups else ""),
-            "Values": SCALES.get(self.scale or "", "unknown") + "; `tbm run` will register them" * (self.kind == "t1"),
+            "Values": SCALES.get(self.scale or "", "unknown") + "; `tbm run` registers them" * (self.kind == "t1"),
             "Grid": self.grid and describe_grid(self.grid),
             "Space": self.grid and _SPACES[self.grid.space],
             "Orientation": stored and f"{stored}; all are read as RAS",

@@ -200,7 +200,7 @@ def _compare_brains(
     sketches = {scan.path: surveys[scan.path].sketch for scan in distinct.values()}
     people = [scan.participant_id for scan in distinct.values()]
     problems, decisions, notes = one_brain_two_ids(sketches, people, reading.twins, registered=scale != "t1")
-    later = ["The brains of different ids are compared once the scans are registered."]
+    later = ["The brains of different ids are compared after registration, to find duplicates."]
     findings.problems += problems
     findings.decisions += later if scale == "t1" else decisions
     findings.notes += notes
