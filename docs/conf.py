@@ -5,6 +5,7 @@ extensions = ["myst_nb", "sphinx.ext.autodoc"]
 root_doc = "docs/contents"
 include_patterns = ["README.md", "CHANGELOG.md", "docs/*", "papermill_runs/reference/*.ipynb"]
 html_theme, html_title, html_show_copyright = "furo", "TBM companion", False
+html_static_path, html_css_files = ["static"], ["site.css"]
 default_role = "code"
 autodoc_class_signature = "separated"
 myst_heading_anchors = 3
