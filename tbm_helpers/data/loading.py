@@ -253,6 +253,6 @@ def _origin(layout: Layout, scans: pd.DataFrame, scale: str | None) -> str:
     if layout.description.simulated:
         return "simulated data"
     studies = set(map(study_of, scans.participant_id))
-    study = (studies.pop() if len(studies) == 1 else None) or "your"
+    study = (studies.pop() if len(studies) == 1 else None) or "user-supplied"
     unusual = {"grey_matter": ": modulated grey matter, not Jacobians", "tissue": ": tissue-weighted maps"}
     return f"{study} data" + unusual.get(scale or "", "")

@@ -264,5 +264,5 @@ def test_the_tissue_map_beside_a_jacobian_is_read_only_when_it_is_asked_for(tmp_
     assert_is_the_cohort(cohort := load_cohort(tmp_path))
     assert cohort.excluded.empty
     tissue = load_cohort(tmp_path, reading=Reading(measure="tissue"))
-    assert (tissue.kind, tissue.origin) == ("grey_matter", "your data: tissue-weighted maps")
+    assert (tissue.kind, tissue.origin) == ("grey_matter", "user-supplied data: tissue-weighted maps")
     np.testing.assert_allclose(tissue.read(0).dataobj, BRAIN * np.exp(log_map(0)) / 2, 1e-6)
