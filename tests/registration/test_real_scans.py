@@ -1,17 +1,21 @@
 """One labelled scan of a 75-year-old: as it is, with atrophy planted, and damaged."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from nibabel import Nifti1Image
 from nibabel.affines import from_matvec
 from nibabel.eulerangles import euler2mat
-from scipy import ndimage
+from scipy import fft, ndimage
 
 from tbm_helpers.data.files.volumes import read_volume
 from tbm_helpers.errors import InputError
 from tbm_helpers.morphometry.registration import rehearsal, volumetry
+from tbm_helpers.morphometry.registration.alignment import guide_to
 from tbm_helpers.morphometry.registration.chain import register
 from tbm_helpers.morphometry.registration.fields import grid_of, points, sample, values
+from tbm_helpers.morphometry.registration.intensity import correct_bias
 from tbm_helpers.morphometry.registration.quality import assess
 from tbm_helpers.morphometry.registration.template import mni_template
 
@@ -73,10 +77,6 @@ def damaged(kind, scan, labels, clean):
     match kind:
         case "lesion":
             t1 = np.where(np.linalg.norm(voxels - voxels[labels == RIGHT_HIPPOCAMPUS].mean(0), axis=-1) < 22, 0, t1)
-        case "ghost":
-            t1 = (t1 > 0) * (0.7 * t1 + 0.3 * np.roll(t1, 9, 1))
-        case "blur":
-            t1 = (t1 > 0) * ndimage.gaussian_filter(t1, 2)
         case "top":
             t1 = t1 * (voxels[..., 2] < np.nonzero(t1)[2].max() - 25)
         case "voxels":
@@ -91,15 +91,41 @@ def damaged(kind, scan, labels, clean):
     ("kind", "cause"),
     [
         ("lesion", "near the right"),
-        ("ghost", "ghosting"),
-        ("blur", "blurred"),
         ("top", "cut off"),
         ("voxels", "voxel size"),
         ("warped", "already been warped"),
     ],
 )
 def test_a_damaged_copy_fails_with_its_cause(scan, labels, clean, kind, cause):
-    assert cause in assess(register(damaged(kind, scan, labels, clean), clean.template))["reason"]
+    assert cause in assess(register(damaged(kind, scan, labels, clean), clean.template, refine=False))["reason"]
+
+
+def nodded(t1):
+    """The head moved by 4 mm while the outer lines of k-space were read."""
+    inner = fft.rfftfreq(t1.shape[1])[:, None] < 0.08
+    spectrum = np.where(inner, fft.rfft(t1, axis=1), fft.rfft(np.roll(t1, 4, 2), axis=1))
+    return np.abs(fft.irfft(spectrum, t1.shape[1], axis=1))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda t1: 0.7 * t1 + 0.3 * np.roll(t1, 9, 1), "ghosting"),
+        (lambda t1: ndimage.gaussian_filter(t1, 2), "blurred"),
+        (nodded, "head motion"),
+    ],
+)
+def test_an_artefact_is_named_even_if_the_registration_is_perfect(clean, spoil, cause):
+    t1 = values(clean.aligned.brain)
+    brain = Nifti1Image((t1 > 0) * spoil(t1), clean.aligned.brain.affine)
+    assert cause in assess(replace(clean, aligned=replace(clean.aligned, brain=brain)))["reason"]
+
+
+def test_a_twentieth_of_a_voxel_does_not_move_the_bias_field(clean):
+    head, small = clean.aligned.head, guide_to(clean.template.t1).small
+    shifted = Nifti1Image(values(head), from_matvec(np.eye(3), [0.05] * 3) @ head.affine)
+    one, other = (values(correct_bias(image, small))[values(head) > 0] for image in (head, shifted))
+    assert np.abs(other / one - 1).max() < 0.004
 
 
 def test_a_label_image_is_refused(scan, labels):

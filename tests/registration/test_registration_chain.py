@@ -42,7 +42,7 @@ def test_a_larger_head_changes_the_affine_scale_and_not_the_map(template):
 def test_the_template_registered_to_itself_is_unchanged():
     own = register(mni_template().t1, mni_template())
     assert own.aligned.scale == pytest.approx(1, abs=0.003)
-    assert np.abs(own.jacobian - 1).max() < 0.02
+    assert np.abs(own.jacobian - 1).max() < 0.01
 
 
 def test_a_scan_with_the_wrong_contrast_fails_quality_control(template):
@@ -60,7 +60,7 @@ def test_what_cannot_be_a_brain_is_refused_with_the_cause(template, shape, voxel
         align(Nifti1Image(data, np.diag([voxel_mm] * 3 + [1.0])), template.t1)
 
 
-def test_a_known_shading_is_divided_out(template):
+def test_a_known_bias_field_is_corrected(template):
     t1, at = template.t1, fields.points(fields.grid_of(template.t1)) / 70
     shading, brain = 0.3 * at[..., 0] - 0.3 * at[..., 2] ** 2, values(t1) > 0.6
     shaded = Nifti1Image(500 * values(t1) * np.exp(shading), t1.affine)
@@ -92,9 +92,25 @@ def test_a_wide_collapse_is_smoothed_away_too():
 
 
 def test_blurring_by_matrix_products_is_the_usual_gaussian():
-    data = np.random.default_rng(0).random((2, 9, 12, 7), np.float32)
+    data = np.random.default_rng(0).random((2, 39, 22, 7), np.float32)
     expected = ndimage.gaussian_filter(data, (0, 1, 2, 0.5), mode="nearest")
     assert np.allclose(fields.blur(data, np.array([1, 2, 0.5])), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(9, 12, 7), (9, 1, 2)])
+@pytest.mark.parametrize(("outside", "beyond"), [(None, {"mode": "nearest"}), (-99, {"cval": -99})])
+def test_sampling_is_the_usual_linear_interpolation(shape, outside, beyond):
+    random = np.random.default_rng(0)
+    field, at = random.random((*shape, 3)), random.integers(-8, 52, (fields.PIECE + 50, 3)) / 4
+    expected = np.stack([ndimage.map_coordinates(field[..., n], at.T, order=1, **beyond) for n in range(3)], axis=-1)
+    for data, wanted in ((field, expected), (field[..., 0], expected[:, 0])):
+        assert np.allclose(fields.sample(Nifti1Image(data, np.eye(4)), at, outside=outside), wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(9, 12, 7), (2, 2, 2)])
+def test_the_gradient_is_numpys(shape):
+    image = np.random.default_rng(0).random(shape, np.float32)
+    assert np.allclose(fields.gradient(image), np.gradient(image), atol=1e-6)
 
 
 def test_shrinking_keeps_things_where_they_are():

@@ -65,4 +65,4 @@ def test_a_real_head_gives_the_volumes_of_its_brain_alone():
     head, alone = (volumes(read_volume(COLIN27 / f"{name}.nii.gz"), mni_template()) for name in ("ch2", "ch2bet"))
     gaps = (head / alone - 1).abs()
     assert gaps.drop("brainstem").max() < 0.05
-    assert gaps.brainstem < 0.1  # each skull stripping cuts the medulla at another place
+    assert gaps.brainstem < 0.07  # each skull stripping cuts the medulla at another place

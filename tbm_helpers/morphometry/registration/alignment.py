@@ -127,7 +127,8 @@ def _from_zero(data: np.ndarray) -> np.ndarray:
         raise InputError(
             "its histogram is flat, as in noise or after equalisation. Give the T1 scan as it was acquired."
         )
-    return np.where(measured, ((data - dark) / (bright - dark)).clip(1e-4, 2), 0)  # only the background is 0
+    scaled = np.where(measured, ((data - dark) / (bright - dark)).clip(1e-4, 2), 0)  # only the background is 0
+    return np.ascontiguousarray(scaled)  # NIfTI's own order would be transposed again by every later step
 
 
 def _without_skull(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from nibabel import Nifti1Image
+from nibabel.affines import apply_affine
 from scipy import fft, ndimage
 
 from tbm_helpers.morphometry.registration.alignment import guide_to
@@ -11,6 +12,9 @@ from tbm_helpers.morphometry.registration.chain import Registered
 from tbm_helpers.morphometry.registration.fields import blur, blurred, grid_of, points, sample, shrink, values
 
 STRONGEST_GHOST, LEAST_SHARPNESS, MOST_NOISE, MOST_UNEVEN, DEEPEST_GAP_MM = 0.04, 0.53, 0.11, 0.21, 11
+LEAST_COHERENCE = 0.1
+HALF_CUBE_MM = 45  # of a cube in the middle of the brain
+COARSE_BAND, FINE_BAND = (0.02, 0.14), (0.14, 0.35)  # in cycles per mm
 
 
 def find(registered: Registered, core: np.ndarray, white: np.ndarray) -> Iterator[str]:
@@ -26,6 +30,9 @@ def find(registered: Registered, core: np.ndarray, white: np.ndarray) -> Iterato
         yield f"it is too blurred to measure, by motion, smoothing or large voxels (about {size} mm). {remedy}"
     if ghost(brain) > STRONGEST_GHOST:
         yield f"it shows ghosting: a faint, shifted copy of the brain, as motion leaves. {remedy}"
+    has_fine_detail = not registered.template.is_slab and grid_of(brain).voxel_mm.max() < 0.5 / FINE_BAND[1]
+    if has_fine_detail and coherence(brain, at[core].mean(axis=0)) < LEAST_COHERENCE:
+        yield f"its fine detail does not line up with its anatomy, as with head motion or heavy noise. {remedy}"
     own, local = (sample(image, at[white][::5], order=0) for image in (brain, medium))
     if np.median(np.abs(own - local)) > MOST_NOISE:
         yield f"it is too noisy to tell grey matter from CSF. {remedy}"
@@ -42,6 +49,28 @@ def ghost(brain: Nifti1Image) -> float:
     high = high[np.minimum(high, shape - high).max(axis=1) > 1]
     around = [correlation[tuple(((high + step) % shape).T)] for step in np.kron([[2], [-2]], np.eye(3, dtype=int))]
     return float((correlation[tuple(high.T)] - np.max(around, axis=0)).max(initial=0) / correlation[0, 0, 0])
+
+
+def coherence(brain: Nifti1Image, centre: np.ndarray) -> float:
+    """The correlation between the amplitudes of coarse and of fine detail around `centre`, averaged over the axes.
+
+    An edge gives both at the same place, unless the head moved between the centre of k-space and its outer lines.
+    """
+    voxel_mm = grid_of(brain).voxel_mm
+    middle, reach = apply_affine(np.linalg.inv(brain.affine), centre), HALF_CUBE_MM / voxel_mm
+    box = tuple(slice(max(int(m - r), 0), int(m + r)) for m, r in zip(middle, reach, strict=True))
+    cube = blur(values(brain)[box], 1.1 / voxel_mm)  # or noise would lower the correlation as motion does
+    window = np.einsum("x,y,z->xyz", *(np.hanning(size).astype(np.float32) for size in cube.shape)) ** 0.5
+
+    def amplitude(axis: int, low: float, high: float) -> np.ndarray:
+        """The envelope of one band of frequencies along `axis`, less its local mean."""
+        across = (fft.fftfreq(cube.shape[axis], voxel_mm[axis]) - low) / (high - low)
+        band = np.sin(np.pi * across.clip(0, 1), dtype=np.float32)
+        envelope = np.abs(fft.ifft(fft.fft(cube.swapaxes(axis, -1)) * band)).swapaxes(axis, -1)
+        return ((envelope - blur(envelope, 3 / voxel_mm)) * window).ravel()
+
+    pairs = ((amplitude(axis, *COARSE_BAND), amplitude(axis, *FINE_BAND)) for axis in range(3))
+    return float(np.mean([np.corrcoef(*pair)[0, 1] for pair in pairs]))
 
 
 def deepest_gap(registered: Registered) -> tuple[float, np.ndarray]:

@@ -10,9 +10,18 @@ from dataclasses import dataclass
 import numpy as np
 from nibabel import Nifti1Image
 from nibabel.affines import from_matvec
-from scipy import ndimage
 
-from tbm_helpers.morphometry.registration.fields import blur, blurred, grid_of, moved, sample, values, within
+from tbm_helpers.morphometry.registration.fields import (
+    blur,
+    blurred,
+    gradient,
+    grid_of,
+    moved,
+    sample,
+    trilinear,
+    values,
+    within,
+)
 from tbm_helpers.morphometry.registration.intensity import DARKEST_GREY
 
 ALL_FREE = np.eye(12).reshape(12, 3, 4)
@@ -32,8 +41,8 @@ class AffineTarget:
     @classmethod
     def of(cls, template: Nifti1Image, at: np.ndarray, blur_mm: float) -> "AffineTarget":
         smooth = blurred(template, blur_mm)
-        gradient = np.stack([sample(smooth, at + step) - sample(smooth, at - step) for step in np.eye(3)], axis=1) / 2
-        slopes = gradient[:, :, None] * np.column_stack([at, np.ones(len(at))])[:, None]
+        slope = np.stack([sample(smooth, at + step) - sample(smooth, at - step) for step in np.eye(3)], axis=1) / 2
+        slopes = slope[:, :, None] * np.column_stack([at, np.ones(len(at))])[:, None]
         return cls(blur_mm, at, sample(smooth, at), slopes.reshape(-1, 12))
 
 
@@ -88,23 +97,24 @@ def _improve(field: np.ndarray, images: np.ndarray, demons: Demons, steps: int, 
     fixed, moving, used, solid = images
     voxels, half = np.indices(fixed.shape, np.float32), _shrunk(fixed.shape, 2)
     target, target_slope = _locally_standardised(fixed, demons.window)
-    target_tissue, inward = np.minimum(fixed, DARKEST_GREY), _gradient(blur(solid, 1.5)) * solid
+    target_tissue, inward = np.minimum(fixed, DARKEST_GREY), gradient(blur(solid, 1.5)) * solid
     for _ in range(steps):
-        warped = ndimage.map_coordinates(moving, voxels + field, order=1, mode="nearest")
+        warped = trilinear(moving, voxels + field)
         found, own_slope = _locally_standardised(warped, demons.window)
         slope = (own_slope + target_slope) / 2
         force, stiffness = slope * (target - found), (slope**2).sum(axis=0)
         if demons.csf:
             # Local contrast alone would match a wide pool of CSF to the template's faint line, and widen nothing.
             tissue = np.minimum(warped, DARKEST_GREY)
-            excess_csf, slope = target_tissue - tissue, _gradient((target_tissue + tissue) / 2)
+            excess_csf, slope = target_tissue - tissue, gradient((target_tissue + tissue) / 2)
             force += slope * (demons.csf * excess_csf) + inward * (demons.expel * excess_csf.clip(0))
             stiffness += demons.csf * (slope**2).sum(axis=0)
         force, stiffness = (blur(part * used, demons.fluid, half) for part in (force, stiffness))
         step = OVERSHOOT * force / (stiffness + DAMPING) * np.isin(range(3), axes)[:, None, None, None]
         step = blur(step / np.sqrt(1 + (step**2).sum(axis=0) / LONGEST_STEP**2), 0, fixed.shape)
         # The step comes first, then the field so far: their composition, to first order.
-        field = field + step + sum(np.gradient(field, axis=axis + 1) * step[axis] for axis in axes)
+        for component, own_step in zip(field, step, strict=True):
+            component += own_step + np.einsum("a...,a...", gradient(component), step)
         field = blur(field, demons.elastic)
     return field
 
@@ -113,11 +123,7 @@ def _locally_standardised(image: np.ndarray, window: float) -> tuple[np.ndarray,
     """The image and its gradient, in standard deviations from the mean of each voxel's neighbourhood."""
     mean, square = blur(np.stack([image, image**2]), window, _shrunk(image.shape, 2))
     mean, scale = blur(np.stack([mean, (square - mean**2 + NOISE**2) ** -0.5]), 0, image.shape)
-    return (image - mean) * scale, _gradient(image) * scale
-
-
-def _gradient(image: np.ndarray) -> np.ndarray:
-    return np.stack(np.gradient(image))
+    return (image - mean) * scale, gradient(image) * scale
 
 
 def _shrunk(shape: Sequence[int], factor: int) -> tuple[int, ...]:

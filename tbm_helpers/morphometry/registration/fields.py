@@ -13,6 +13,7 @@ from tbm_helpers.data.grid import Grid
 from tbm_helpers.morphometry.jacobian import jacobian_determinant
 
 SMALLEST_JACOBIAN = 1 / 32
+PIECE, BAND = 8192, 16  # how many points are interpolated, and how many planes are smoothed, at once
 
 
 def values(image: Nifti1Image) -> np.ndarray:
@@ -39,17 +40,55 @@ def moved(affine: np.ndarray, at: np.ndarray) -> np.ndarray:
 def sample(image: Nifti1Image, at: np.ndarray, order: int = 1, outside: float | None = 0.0) -> np.ndarray:
     """An image or a field at world points (..., 3). `outside=None` continues the border's values."""
     data = np.asarray(image.dataobj)
-    voxels = np.moveaxis(moved(np.linalg.inv(image.affine), at), -1, 0).astype(float, order="C")
-    beyond = {"mode": "nearest"} if outside is None else {"cval": outside}
-    if data.ndim == 3:
+    voxels = _voxels(image, at)
+    if order != 1:
+        beyond = {"mode": "nearest"} if outside is None else {"cval": outside}
         return ndimage.map_coordinates(data, voxels, order=order, **beyond)
-    return np.stack([ndimage.map_coordinates(data[..., n], voxels, order=order, **beyond) for n in range(3)], axis=-1)
+    found = trilinear(data if data.ndim == 3 else np.moveaxis(data, -1, 0), voxels)
+    if outside is not None:
+        np.copyto(found, outside, where=~_inside(voxels, image.shape, 0))
+    return found if data.ndim == 3 else np.stack(list(found), axis=-1)
+
+
+def trilinear(data: np.ndarray, voxels: np.ndarray) -> np.ndarray:
+    """Interpolate the last three axes of `data` at `voxels` (3, ...), continuing the border's values.
+
+    In single precision, and in pieces that fit the cache, this is several times faster than `map_coordinates`.
+    """
+    *channels, x, y, z = data.shape
+    flat, at = np.ascontiguousarray(data, np.float32).reshape(-1, x * y * z), voxels.reshape(3, -1)
+    found, last = np.empty((len(flat), at.shape[1]), np.float32), np.float32([[x], [y], [z]]) - 1
+    for start in range(0, at.shape[1], PIECE):
+        piece = at[:, start : start + PIECE].clip(0, last)
+        low = np.floor(piece)
+        (i, j, k), shares = low.astype(np.intp), piece - low
+        # At the last voxel of an axis the next one has no weight, so it may be any voxel.
+        corners = np.ravel(np.add.outer(np.add.outer([0, y * z], [0, z]), [0, 1]))[:, None] + ((i * y + j) * z + k)
+        for channel, out in zip(flat, found, strict=True):
+            near = channel.take(corners, mode="clip")
+            for share in shares:
+                near, far = near[: len(near) // 2], near[len(near) // 2 :]
+                near += (far - near) * share
+            out[start : start + PIECE] = near[0]
+    return found.reshape(*channels, *voxels.shape[1:])
 
 
 def within(image: Nifti1Image, at: np.ndarray) -> np.ndarray:
     """Which world points lie in the image's field of view."""
-    voxels = moved(np.linalg.inv(image.affine), at)
-    return np.asarray(((voxels > -0.5) & (voxels < np.array(image.shape[:3], np.float32) - 0.5)).all(axis=-1))
+    return _inside(_voxels(image, at), image.shape, 0.5)
+
+
+def _voxels(image: Nifti1Image, at: np.ndarray) -> np.ndarray:
+    """World points (..., 3) as an image's voxel coordinates (3, ...)."""
+    to_voxels = np.linalg.inv(image.affine)[:3].astype(np.float32)
+    voxels = to_voxels[:, :3] @ at.reshape(-1, 3).astype(np.float32, copy=False).T
+    voxels += to_voxels[:, 3:]
+    return voxels.reshape(3, *at.shape[:-1])
+
+
+def _inside(voxels: np.ndarray, shape: Sequence[int], margin: float) -> np.ndarray:
+    x, y, z = ((axis >= -margin) & (axis <= size - 1 + margin) for axis, size in zip(voxels, shape[:3], strict=True))
+    return np.asarray(x & y & z)
 
 
 def shrink(image: Nifti1Image, voxel_mm: float) -> Nifti1Image:
@@ -71,8 +110,20 @@ def blur(data: np.ndarray, sigma: float | np.ndarray, shape: Sequence[int] | Non
     """
     sizes = zip(data.shape[-3:], shape or data.shape[-3:], np.broadcast_to(sigma, 3).tolist(), strict=True)
     x, y, z = (_smoother(*axis) for axis in sizes)
-    data = y @ (data.astype(np.float32, order="C", copy=False) @ z.T)
-    return (x @ data.reshape(*data.shape[:-2], -1)).reshape(*data.shape[:-3], len(x), len(y), len(z))
+    data = data.astype(np.float32, order="C", copy=False) @ np.ascontiguousarray(z.T)
+    return _banded_product(x, _banded_product(y, data, -2), -3)
+
+
+def _banded_product(matrix: np.ndarray, data: np.ndarray, axis: int) -> np.ndarray:
+    """Apply `matrix` along `axis`, a few rows at a time, so that the zeros far from its diagonal cost nothing."""
+    result = np.empty((*data.shape[:axis], len(matrix), *data.shape[axis + 1 :]), np.float32)
+    source, target = data.swapaxes(axis, -2), result.swapaxes(axis, -2)
+    for start in range(0, len(matrix), BAND):
+        rows = slice(start, start + BAND)
+        used = matrix[rows].any(axis=0).nonzero()[0]
+        columns = slice(used[0], used[-1] + 1)
+        np.matmul(matrix[rows, columns], source[..., columns, :], out=target[..., rows, :])
+    return result
 
 
 @lru_cache(256)
@@ -83,6 +134,17 @@ def _smoother(size: int, new_size: int, sigma: float) -> np.ndarray:
 
 def blurred(image: Nifti1Image, sigma_mm: float) -> Nifti1Image:
     return Nifti1Image(blur(values(image), sigma_mm / voxel_sizes(image.affine)), image.affine)
+
+
+def gradient(image: np.ndarray) -> np.ndarray:
+    """`np.gradient`, but with each difference taken over the flattened image, which is several times faster."""
+    slopes, flat = np.empty((3, *image.shape), np.float32), image.ravel()
+    for axis, stride in enumerate((image[0].size, image.shape[2], 1)):
+        np.subtract(flat[2 * stride :], flat[: -2 * stride], out=slopes[axis].ravel()[stride:-stride])
+        planes, slope = image.swapaxes(0, axis), slopes[axis].swapaxes(0, axis)
+        slope[0], slope[-1] = 2 * (planes[1] - planes[0]), 2 * (planes[-1] - planes[-2])
+    slopes *= 0.5
+    return slopes
 
 
 def bounds(mask: np.ndarray) -> tuple[slice, ...]:

@@ -1,14 +1,16 @@
-"""Brightness: removing the scanner's slow shading, and telling tissues apart."""
+"""Intensities: correcting the bias field, and telling tissues apart."""
 
 import numpy as np
 from nibabel import Nifti1Image
 from nibabel.affines import apply_affine
 from numpy.polynomial import legendre
+from scipy import special
 
 from tbm_helpers.errors import InputError
 from tbm_helpers.morphometry.registration.fields import blurred, grid_of, points, sample, shrink, values, within
 
 DEGREE = 3
+TISSUE_SPREAD = 0.08  # the standard deviation of the logarithm of one tissue's intensity
 LEVELS = (0.15, 0.65, 1.0)  # of CSF, grey matter and white matter in a standardised brain
 BRIGHTEST_CSF, DARKEST_GREY, BRIGHTEST_GREY = 0.39, 0.49, 0.75  # a voxel between the first two holds both
 CONTRASTS = (0.55, 0.82)  # where grey matter lies between CSF and white matter
@@ -33,22 +35,24 @@ def correct_bias(scan: Nifti1Image, template: Nifti1Image) -> Nifti1Image:
     x, y, z = ((voxels - (low + high) / 2) * unit).T
     design = legendre.legvander3d(x, y, z, [DEGREE] * 3)[:, _TERMS.ravel()]
     coefficients = np.zeros(_TERMS.shape)
-    coefficients[_TERMS] = _fit_shading(design, np.log(seen[tissue]), np.log(expected[tissue]))
+    coefficients[_TERMS] = _fit_bias(design, np.log(seen[tissue]), np.log(expected[tissue]))
     # Beyond the fitted voxels a polynomial runs away, so it is held at its last value.
     axes = [(np.arange(n).clip(a, b) - (a + b) / 2) * u for n, a, b, u in zip(scan.shape, low, high, unit, strict=True)]
     bases = [legendre.legvander(axis, DEGREE).astype(np.float32) for axis in axes]
-    shading = np.einsum("abc,xa,yb,zc->xyz", coefficients.astype(np.float32), *bases, optimize=True)
+    bias = np.einsum("abc,xa,yb,zc->xyz", coefficients.astype(np.float32), *bases, optimize=True)
     fitted = design @ coefficients[_TERMS]
-    return Nifti1Image(values(scan) / np.exp(shading.clip(float(fitted.min()), float(fitted.max()))), scan.affine)
+    return Nifti1Image(values(scan) / np.exp(bias.clip(float(fitted.min()), float(fitted.max()))), scan.affine)
 
 
-def _fit_shading(design: np.ndarray, seen: np.ndarray, expected: np.ndarray) -> np.ndarray:
+def _fit_bias(design: np.ndarray, seen: np.ndarray, expected: np.ndarray) -> np.ndarray:
     coefficients = _robust_fit(design, seen - expected, np.ones(len(seen)))
     for _ in range(12):
         flat = seen - design @ coefficients
         levels = np.log(tissue_levels(np.exp(flat)))
-        nearest = np.abs(flat[:, None] - levels).argmin(axis=1)
-        coefficients = _robust_fit(design, seen - (levels - levels[2])[nearest], np.array([0, 0.5, 1])[nearest])
+        # A voxel between two tissues belongs partly to each. If it had to choose, a shift of a twentieth of a
+        # voxel would change enough choices to move the field by 1%.
+        shares = special.softmax(-0.5 * ((flat - levels[:, None]) / TISSUE_SPREAD) ** 2, axis=0)
+        coefficients = _robust_fit(design, seen - (levels - levels[2]) @ shares, [0, 0.5, 1] @ shares)
     return coefficients
 
 
@@ -62,7 +66,7 @@ def _robust_fit(design: np.ndarray, target: np.ndarray, trust: np.ndarray) -> np
 
 
 def tissue_levels(brain: np.ndarray) -> np.ndarray:
-    """The brightness of fluid, grey matter and white matter among a brain's voxels, by k-means."""
+    """The brightness of CSF, grey matter and white matter among a brain's voxels, by k-means."""
     ordered = np.sort(brain.ravel())[: int(brain.size * 0.995) + 1]
     totals = np.concatenate([[0], ordered.cumsum(dtype=float)])
     levels = np.array([0.4, 0.7, 1.0]) * ordered[int(len(ordered) * 0.9)]
@@ -105,7 +109,8 @@ def standardise(brain: Nifti1Image, landmarks: list[np.ndarray]) -> Nifti1Image:
     steps, gamma = np.linspace(0, 1, 6), np.log(np.clip(contrast, *CONTRASTS)) / np.log(contrast)
     given = [csf - 0.3 * (grey - csf), *(csf + steps * (grey - csf)), white, 3 * white]
     wanted = [0.01, *(LEVELS[0] + steps**gamma * (LEVELS[1] - LEVELS[0])), 1, 3]
-    standard = np.interp(values(brain), given, wanted).astype(np.float32) * (values(brain) > 0)
+    standard, measured = np.zeros(brain.shape, np.float32), values(brain) > 0
+    standard[measured] = np.interp(values(brain)[measured], given, wanted)
     return Nifti1Image(standard, brain.affine)
 
 

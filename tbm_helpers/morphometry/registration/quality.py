@@ -26,7 +26,7 @@ ETIV_ML = (1000, 2200)  # OASIS-1's run from 1123 to 1992
 # Against ICBM152's shape. The limits leave room for heads that are much shorter and taller than OASIS'.
 PROPORTIONS = {"wide": (0.92, 1.095), "long": (0.91, 1.14), "tall": (0.87, 1.1)}
 RELATIVE_VOLUMES, MOST_ASYMMETRY = (0.25, 1.5), 1.65
-ICBM_ETIV_MM3 = 2_065_000  # the mean ratio of OASIS' eTIV to `affine_scale`
+ICBM_ETIV_MM3 = 2_099_000  # the mean ratio of OASIS' eTIV to `affine_scale`
 LIKE_THE_TEMPLATE = 0.93  # no real person is; the template itself and scans simulated from it are
 LOOK = "Look at it in qc.html."
 
@@ -88,7 +88,7 @@ def mismatch(registered: Registered) -> str:
         return f"it covers only {coverage:.0%} of the template's brain. Pass the whole scan."
     if (similarity := _similarity(registered)) < LOWEST_SIMILARITY:
         return (
-            f"it does not match the template (similarity {similarity:.2f}, under {LOWEST_SIMILARITY}). "
+            f"it does not match the template (a correlation of {similarity:.2f}, under {LOWEST_SIMILARITY}). "
             "Check that it is a T1 scan, and that its header gives the right orientation and voxel size."
         )
     return ""

@@ -37,9 +37,9 @@ def find_brain(head: Nifti1Image, depth: Nifti1Image, reach_mm: float) -> np.nda
     deep, size = sample(depth, points(grid_of(head)), outside=-99), grid_of(head).voxel_mm
     box = bounds(deep > -reach_mm - 8)
     seen, deep = values(head)[box], deep[box]
-    fluid, grey, _ = tissue_levels(seen[deep > 0])
+    csf, grey, _ = tissue_levels(seen[deep > 0])
     middle = deep > reach_mm + 6  # brain however dark, such as ventricles that a slab cuts open
-    tissue = ((seen > (fluid + grey) / 2) & (seen < FAT) & (deep > -reach_mm)) | middle
+    tissue = ((seen > (csf + grey) / 2) & (seen < FAT) & (deep > -reach_mm)) | middle
     pieces, _ = ndimage.label(~_grown(~tissue, BRIDGE_MM, size))
     largest = pieces == 1 + np.argmax(np.bincount(pieces[deep > 0], minlength=2)[1:])
     core = _grown(largest, BRIDGE_MM - 1, size) & tissue

@@ -21,7 +21,7 @@ from tbm_helpers.morphometry.registration.fields import box_around, points, samp
 from tbm_helpers.morphometry.registration.intensity import tissue_levels
 
 MAP_MM = 1.5  # under a third of the voxels of 1 mm, and finer than the deformation is smooth
-RECIPE = 3  # raise this whenever the chain's output changes, so that no earlier map is reused
+RECIPE = 4  # raise this whenever the chain's output changes, so that no earlier map is reused
 
 
 @dataclass(frozen=True, eq=False)
