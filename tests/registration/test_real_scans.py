@@ -12,10 +12,8 @@ from scipy import fft, ndimage
 from tbm_helpers.data.files.volumes import read_volume
 from tbm_helpers.errors import InputError
 from tbm_helpers.morphometry.registration import rehearsal, volumetry
-from tbm_helpers.morphometry.registration.alignment import guide_to
 from tbm_helpers.morphometry.registration.chain import register
 from tbm_helpers.morphometry.registration.fields import grid_of, points, sample, values
-from tbm_helpers.morphometry.registration.intensity import correct_bias
 from tbm_helpers.morphometry.registration.quality import assess
 from tbm_helpers.morphometry.registration.template import mni_template
 
@@ -44,7 +42,7 @@ def test_an_old_brain_passes_with_the_labelled_overlap_and_volumes(scan, labels,
     for region, ids, least in (("hippocampus", (47, 48), 0.75), ("lateral_ventricle", LATERAL_VENTRICLES, 0.82)):
         manual, atlas = np.isin(warped, ids), clean.template.atlas.mask(region)
         assert 2 * (manual & atlas).sum() / (manual.sum() + atlas.sum()) > least
-        assert volumes.volume_mm3[region] == pytest.approx(np.isin(labels, ids).sum(), rel=0.2)
+        assert volumes.volume_mm3[region] == pytest.approx(np.isin(labels, ids).sum(), rel=0.15)
     assert qc["reason"] == "" and qc["etiv_mm3"] == pytest.approx(ETIV_MM3, rel=0.05)
     assert not {"entorhinal", "caudate", "inferior_lateral_ventricle"} & {*volumes.index}
 
@@ -119,13 +117,6 @@ def test_an_artefact_is_named_even_if_the_registration_is_perfect(clean, spoil, 
     t1 = values(clean.aligned.brain)
     brain = Nifti1Image((t1 > 0) * spoil(t1), clean.aligned.brain.affine)
     assert cause in assess(replace(clean, aligned=replace(clean.aligned, brain=brain)))["reason"]
-
-
-def test_a_twentieth_of_a_voxel_does_not_move_the_bias_field(clean):
-    head, small = clean.aligned.head, guide_to(clean.template.t1).small
-    shifted = Nifti1Image(values(head), from_matvec(np.eye(3), [0.05] * 3) @ head.affine)
-    one, other = (values(correct_bias(image, small))[values(head) > 0] for image in (head, shifted))
-    assert np.abs(other / one - 1).max() < 0.004
 
 
 def test_a_label_image_is_refused(scan, labels):

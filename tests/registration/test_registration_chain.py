@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from nibabel import Nifti1Image
@@ -45,10 +47,16 @@ def test_the_template_registered_to_itself_is_unchanged():
     assert np.abs(own.jacobian - 1).max() < 0.01
 
 
-def test_a_scan_with_the_wrong_contrast_fails_quality_control(template):
+def test_a_scan_with_the_wrong_contrast_is_refused(template):
     t1 = values(template.t1)
     inverted = Nifti1Image(np.where(t1 > 0.2, 1.4 - t1, 0).astype(np.float32), template.t1.affine)
-    assert "does not match" in assess(register(inverted, template))["reason"]
+    with pytest.raises(InputError, match="lacks a T1 scan's contrast"):
+        register(inverted, template)
+
+
+def test_a_registration_that_ends_beside_the_template_fails_quality_control(template):
+    own = register(template.t1, template)
+    assert "does not match the template (" in assess(replace(own, warped=np.roll(own.warped, 4, 0)))["reason"]
 
 
 @pytest.mark.parametrize(

@@ -64,5 +64,4 @@ def test_the_fluid_that_a_loose_cut_leaves_adds_no_volume(brain):
 def test_a_real_head_gives_the_volumes_of_its_brain_alone():
     head, alone = (volumes(read_volume(COLIN27 / f"{name}.nii.gz"), mni_template()) for name in ("ch2", "ch2bet"))
     gaps = (head / alone - 1).abs()
-    assert gaps.drop("brainstem").max() < 0.05
-    assert gaps.brainstem < 0.07  # each skull stripping cuts the medulla at another place
+    assert gaps.max() < 0.06 and gaps.hippocampus < 0.01

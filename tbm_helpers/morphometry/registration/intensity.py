@@ -49,8 +49,8 @@ def _fit_bias(design: np.ndarray, seen: np.ndarray, expected: np.ndarray) -> np.
     for _ in range(12):
         flat = seen - design @ coefficients
         levels = np.log(tissue_levels(np.exp(flat)))
-        # A voxel between two tissues belongs partly to each. If it had to choose, a shift of a twentieth of a
-        # voxel would change enough choices to move the field by 1%.
+        # A voxel between two tissues belongs partly to each. Hard labels would flip at the slightest change
+        # to the scan, and each round would amplify that, until the whole field had moved by up to 1%.
         shares = special.softmax(-0.5 * ((flat - levels[:, None]) / TISSUE_SPREAD) ** 2, axis=0)
         coefficients = _robust_fit(design, seen - (levels - levels[2]) @ shares, [0, 0.5, 1] @ shares)
     return coefficients
