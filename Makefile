@@ -1,16 +1,19 @@
-PYTHON ?= python3
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := .venv/bin
 LOWEST := $(CURDIR)/.venv/lowest
-COMPILE := uv pip compile pyproject.toml --python-version 3.11 --universal --no-header --no-annotate --quiet
+COMPILE := uv pip compile pyproject.toml --python-version 3.13 --upgrade --no-header --no-annotate --quiet
 
 define CHECK_PYTHON
-import platform, sys
+import platform, shutil, sys
 if platform.system() == "Darwin" and platform.machine() == "x86_64":
     sys.exit("TensorFlow is no longer built for Intel Macs. Use Google Colab (see docs/install.md) or a Linux machine. "
              "On an Apple silicon Mac, this Python is an Intel build: install an arm64 one.")
-if not (3, 11) <= sys.version_info[:2] <= (3, 13):
-    sys.exit("This is Python %d.%d, and the libraries need 3.11, 3.12 or 3.13. Install one of those beside it, "
-             "and name it: make run PYTHON=python3.13" % sys.version_info[:2])
+if not (3, 13) <= sys.version_info[:2] <= (3, 14):
+    sys.exit("This is Python %d.%d, and the project needs 3.14 or 3.13, since TensorFlow has no build for a later one. "
+             "Install one beside it, and name it: make run PYTHON=python3.14" % sys.version_info[:2])
+if sys.version_info[:2] == (3, 14) and not shutil.which("cc"):
+    sys.exit("On Python 3.14 the tfce library is built from source, and there is no C compiler. Install one (on Debian "
+             "or Ubuntu, build-essential), or use Python 3.13: make run PYTHON=python3.13")
 endef
 export CHECK_PYTHON
 
@@ -22,7 +25,7 @@ run: install  ## the whole series; pass options as in: make run ARGS="--data map
 test: install
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
-test-lowest: install-lowest  ## the wheel, with the oldest libraries that pyproject.toml allows, away from the checkout
+test-lowest: install-lowest  ## the wheel, with the oldest Python and libraries that pyproject.toml allows, away from the checkout
 	$(BIN)/uv pip install --quiet --python "$(LOWEST)" --reinstall-package tbm-helpers --constraint .ci/lowest.txt .
 	study=$$(mktemp -d) && trap 'rm -rf "$$study"' EXIT && cd "$$study" && "$(LOWEST)/bin/tbm" run --profile smoke $(ARGS)
 	"$(LOWEST)/bin/pytest" --quiet tests/series/test_locks.py
@@ -46,12 +49,12 @@ install: .venv/installed
 	touch $@
 
 install-lowest: install
-	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python "$(LOWEST)"
+	$(BIN)/uv venv --quiet --allow-existing --python 3.13 "$(LOWEST)"
 	$(BIN)/uv pip install --quiet --python "$(LOWEST)" --requirement .ci/lowest.txt pytest hypothesis
 
 lock:  ## after changing the dependencies in pyproject.toml; needs uv
-	$(COMPILE) --extra dev --output-file requirements.txt
-	$(COMPILE) --extra dask --resolution lowest-direct --upgrade --output-file .ci/lowest.txt
+	$(COMPILE) --extra dev --universal --output-file requirements.txt
+	$(COMPILE) --extra dask --resolution lowest-direct --only-binary :all: --output-file .ci/lowest.txt
 
 site: install  ## the manual, the API reference and the executed demo, as site/index.html
 	$(BIN)/pip install --quiet --constraint requirements.txt --editable ".[site]"

@@ -4,7 +4,8 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.12
+  - python=3.14
+  - c-compiler  # tfce has no wheel for this Python
   - pip
   - pip:
       - --editable .

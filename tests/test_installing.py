@@ -33,21 +33,23 @@ def test_installing_on_colab_replaces_only_keras():
 
 
 @pytest.mark.parametrize(
-    ("version", "system", "machine", "advice"),
+    ("version", "system", "machine", "compiler", "advice"),
     [
-        ("3.10", "Linux", "x86_64", "PYTHON=python3.13"),
-        ("3.14", "Linux", "x86_64", "PYTHON=python3.13"),
-        ("3.12", "Darwin", "x86_64", "Colab"),
-        ("3.11", "Linux", "x86_64", None),
-        ("3.13", "Darwin", "arm64", None),
+        ("3.12", "Linux", "x86_64", "cc", "PYTHON=python3.14"),
+        ("3.15", "Linux", "x86_64", "cc", "PYTHON=python3.14"),
+        ("3.14", "Darwin", "x86_64", "cc", "Colab"),
+        ("3.14", "Linux", "x86_64", None, "C compiler"),
+        ("3.14", "Linux", "x86_64", "cc", None),
+        ("3.13", "Darwin", "arm64", None, None),
     ],
 )
-def test_make_says_what_to_use_before_it_installs_anything(tmp_path, version, system, machine, advice):
+def test_make_says_what_to_use_before_it_installs_anything(tmp_path, version, system, machine, compiler, advice):
     for name in ("Makefile", "pyproject.toml", "requirements.txt"):
         shutil.copy(ROOT / name, tmp_path)
     (tmp_path / "venv.py").write_text("raise SystemExit('the installation began')")
     (tmp_path / "sitecustomize.py").write_text(
-        "import platform, sys\n"
+        "import platform, shutil, sys\n"
+        f"shutil.which = lambda name: {compiler!r}\n"
         f"sys.version_info = {(*Version(version).release, 0)}\n"
         f"platform.system, platform.machine = lambda: {system!r}, lambda: {machine!r}\n"
     )
@@ -56,4 +58,4 @@ def test_make_says_what_to_use_before_it_installs_anything(tmp_path, version, sy
     said = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True).stderr
     assert (advice or "the installation began") in said
     assert ("the installation began" in said) == (advice is None)
-    assert (version in SpecifierSet(PROJECT["requires-python"])) == (advice != "PYTHON=python3.13")
+    assert (version in SpecifierSet(PROJECT["requires-python"])) == (advice != "PYTHON=python3.14")

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import mode
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 from nibabel import Nifti1Image
@@ -35,7 +35,7 @@ from tbm_helpers.errors import InputError
 from tbm_helpers.reading import Reading
 from tbm_helpers.storage import digest
 
-Data: TypeAlias = Source | pd.DataFrame | Sequence[Any]
+type Data = Source | pd.DataFrame | Sequence[Any]
 UNORIENTED_NOTE = (
     "The headers give no orientation, so Analyze's convention (LAS) is assumed and left and right are unverified."
 )

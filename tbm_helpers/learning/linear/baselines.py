@@ -41,10 +41,10 @@ def linear(features: np.ndarray, table: pd.DataFrame, splits: Iterable[Split], n
     answers = []
     for split in splits:
         x = _standardised(np.asarray(features), split.train)
+        # Weighting every row by a strength divides the penalty by it.
+        balance = compute_sample_weight("balanced", labels[split.train])
         models = [
-            LogisticRegression(C=strength, class_weight="balanced", max_iter=1000).fit(
-                x[split.train], labels[split.train]
-            )
+            LogisticRegression(max_iter=1000).fit(x[split.train], labels[split.train], sample_weight=strength * balance)
             for strength in STRENGTHS
         ]
         truth = labels[split.validation]

@@ -24,6 +24,7 @@ from tbm_helpers.morphometry.features import Voxels, smooth
 WIDTHS_MM, BEST_SHARE = (0, 8, 16), 0.1
 MEDIAL_TEMPORAL = ("hippocampus", "amygdala", "entorhinal", "parahippocampal", "inferior_lateral_ventricle")
 PENALTIES = np.array([0.1, 1, 10])  # against a kernel with ones on its diagonal
+CURVE_STRENGTH = 0.3  # the inverse penalty on the curve from a score to probabilities
 INNER_FOLDS, INNER_REPEATS, AVERAGED = 5, 2, 3
 
 
@@ -97,7 +98,7 @@ def fit_severity(
     best = candidates[:AVERAGED]
     # Held-out scores spread as a new person's will; the training scores would make every answer overconfident.
     held_out = np.mean([each.inner for each in best], axis=0)
-    curve = LogisticRegression(C=0.3).fit(held_out[:, None], labels)
+    curve = LogisticRegression().fit(held_out[:, None], labels, sample_weight=np.full(len(labels), CURVE_STRENGTH))
     logits = np.stack([curve.coef_[:, 0], curve.intercept_])
     logits = np.pad(logits, ((0, 0), (1, 0))) if logits.shape[1] == 1 else logits
     logits[1] += logits[0] * np.mean([each.offset for each in best])

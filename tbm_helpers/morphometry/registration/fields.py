@@ -57,7 +57,7 @@ def trilinear(data: np.ndarray, voxels: np.ndarray) -> np.ndarray:
     """
     *channels, x, y, z = data.shape
     flat, at = np.ascontiguousarray(data, np.float32).reshape(-1, x * y * z), voxels.reshape(3, -1)
-    found, last = np.empty((len(flat), at.shape[1]), np.float32), np.float32([[x], [y], [z]]) - 1
+    found, last = np.empty((len(flat), at.shape[1]), np.float32), np.array([[x], [y], [z]], np.float32) - 1
     for start in range(0, at.shape[1], PIECE):
         piece = at[:, start : start + PIECE].clip(0, last)
         low = np.floor(piece)
