@@ -3,8 +3,12 @@
 import os
 import signal
 import threading
+import warnings
 
 import psutil
+
+# loky replaces a worker whose memory has grown, as it does with TensorFlow or a large scan. No work is lost.
+warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
 
 
 def end_with(parent: int) -> None:

@@ -36,7 +36,7 @@ def test_scores_equal_scikit_learns():
     values /= values.sum(axis=1, keepdims=True)
     ours = score(answers(truth, values), 100).query("level == 'slice'").set_index("metric").value
     called, pair = values.argmax(axis=1), truth != 1
-    precision, recall, f1, _ = sk.precision_recall_fscore_support(truth, called)
+    precision, recall, f1, _ = sk.precision_recall_fscore_support(truth, called, average=None)
     expected = {
         "accuracy": sk.accuracy_score(truth, called),
         "balanced_accuracy": sk.balanced_accuracy_score(truth, called),

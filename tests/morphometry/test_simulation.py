@@ -192,7 +192,7 @@ def test_an_interrupted_simulation_is_no_cohort_until_it_is_run_again(tmp_path, 
         return real(path)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr("tbm_helpers.storage.atomic", full_disk)
+        patch.setattr("tbm_helpers.data.grid.atomic", full_disk)
         small(tmp_path / "a", jobs=1)
     assert not (tmp_path / "a/participants.tsv").exists()
     assert contents(small(tmp_path / "a")) == contents(small(tmp_path / "b"))

@@ -153,7 +153,7 @@ def test_t1_scans_go_through_the_runs_own_template(run, tmp_path):
     with pytest.raises(InputError, match="another kind of image"):
         predict_scans(own, [tmp_path / "moved/derived/p1_T1w_dbm.nii.gz"])
     with pytest.raises(InputError, match="If it is a T1 scan, add `-p scale t1`"):  # from 0 to 1, and not named as one
-        predict_scans(own, [shutil.copy(new, tmp_path / "norm.nii")])
+        predict_scans(own, [shutil.copy(new, tmp_path / "p10.nii")])
     with pytest.raises(InputError, match="made elsewhere"):
         predict_scans(run, [new])
     described = own / "models/recommended/template/template.json"

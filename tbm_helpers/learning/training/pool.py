@@ -2,7 +2,6 @@
 
 import gc
 import os
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -21,9 +20,6 @@ from tbm_helpers.settings import Machine
 
 IDLE_SECONDS = 120  # after which a worker gives its memory back
 borrowed: Any = None  # in a kernel that `tbm run` started, that command's pool, which all of its notebooks share
-
-# TensorFlow's memory grows from fit to fit. loky then replaces the worker, which is what we want.
-warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
 
 
 class Pool:
