@@ -111,12 +111,20 @@ def nodded(t1):
         (lambda t1: 0.7 * t1 + 0.3 * np.roll(t1, 9, 1), "ghosting"),
         (lambda t1: ndimage.gaussian_filter(t1, 2), "blurred"),
         (nodded, "head motion"),
+        (lambda t1: np.where(np.arange(t1.shape[2]) % 2, t1, np.roll(t1, 4, 1)), "odd and even slices"),
     ],
 )
 def test_an_artefact_is_named_even_if_the_registration_is_perfect(clean, spoil, cause):
     t1 = values(clean.aligned.brain)
     brain = Nifti1Image((t1 > 0) * spoil(t1), clean.aligned.brain.affine)
     assert cause in assess(replace(clean, aligned=replace(clean.aligned, brain=brain)))["reason"]
+
+
+def test_a_small_hole_in_the_hippocampus_fails_unless_all_csf_was_blanked(clean):
+    atlas = clean.template.atlas
+    hole = atlas.mask("hippocampus") & (atlas.mask("hippocampus").cumsum().reshape(clean.warped.shape) < 150)
+    assert "a hole" in assess(replace(clean, warped=clean.warped * ~hole))["reason"]
+    assert assess(replace(clean, warped=clean.warped * ~hole * ~atlas.mask("lateral_ventricle")))["reason"] == ""
 
 
 def test_a_label_image_is_refused(scan, labels):

@@ -12,7 +12,7 @@ from tbm_helpers.morphometry.registration.chain import Registered
 from tbm_helpers.morphometry.registration.fields import blur, blurred, grid_of, points, sample, shrink, values
 
 STRONGEST_GHOST, LEAST_SHARPNESS, MOST_NOISE, MOST_UNEVEN, DEEPEST_GAP_MM = 0.04, 0.53, 0.11, 0.21, 11
-LEAST_COHERENCE = 0.1
+LEAST_COHERENCE, MOST_ALTERNATION = 0.145, 1.1
 HALF_CUBE_MM = 45  # of a cube in the middle of the brain
 COARSE_BAND, FINE_BAND = (0.02, 0.14), (0.14, 0.35)  # in cycles per mm
 
@@ -28,6 +28,8 @@ def find(registered: Registered, core: np.ndarray, white: np.ndarray) -> Iterato
     if np.abs(a - b).mean() / np.abs(b - c).mean() < LEAST_SHARPNESS:
         size = " x ".join(f"{mm:.1f}" for mm in grid_of(brain).voxel_mm * np.cbrt(registered.aligned.scale))
         yield f"it is too blurred to measure, by motion, smoothing or large voxels (about {size} mm). {remedy}"
+    if alternation(brain) > MOST_ALTERNATION:
+        yield f"its odd and even slices do not line up, as with motion between interleaved passes. {remedy}"
     if ghost(brain) > STRONGEST_GHOST:
         yield f"it shows ghosting: a faint, shifted copy of the brain, as motion leaves. {remedy}"
     has_fine_detail = not registered.template.is_slab and grid_of(brain).voxel_mm.max() < 0.5 / FINE_BAND[1]
@@ -38,6 +40,18 @@ def find(registered: Registered, core: np.ndarray, white: np.ndarray) -> Iterato
         yield f"it is too noisy to tell grey matter from CSF. {remedy}"
     if np.ptp(np.percentile(local, [25, 75])) > MOST_UNEVEN:
         yield f"its white matter is uneven after bias-field correction, as with banding or large lesions. {remedy}"
+
+
+def alternation(brain: Nifti1Image) -> float:
+    """How much neighbouring slices differ against slices two apart, along the worst axis. Pure noise gives 1."""
+
+    def along(axis: int) -> float:
+        slices = values(brain).swapaxes(0, axis)[:, ::2, ::2]
+        first, second, third = slices[:-2], slices[1:-1], slices[2:]
+        inside = (first > 0) & (second > 0) & (third > 0)
+        return float(np.abs(second - first)[inside].sum() / np.abs(third - first)[inside].sum())
+
+    return max(map(along, range(3)))
 
 
 def ghost(brain: Nifti1Image) -> float:
@@ -52,7 +66,7 @@ def ghost(brain: Nifti1Image) -> float:
 
 
 def coherence(brain: Nifti1Image, centre: np.ndarray) -> float:
-    """The correlation between the amplitudes of coarse and of fine detail around `centre`, averaged over the axes.
+    """The correlation between the amplitudes of coarse and of fine detail around `centre`, along the best axis.
 
     An edge gives both at the same place, unless the head moved between the centre of k-space and its outer lines.
     """
@@ -70,7 +84,7 @@ def coherence(brain: Nifti1Image, centre: np.ndarray) -> float:
         return ((envelope - blur(envelope, 3 / voxel_mm)) * window).ravel()
 
     pairs = ((amplitude(axis, *COARSE_BAND), amplitude(axis, *FINE_BAND)) for axis in range(3))
-    return float(np.mean([np.corrcoef(*pair)[0, 1] for pair in pairs]))
+    return float(max(np.corrcoef(*pair)[0, 1] for pair in pairs))
 
 
 def deepest_gap(registered: Registered) -> tuple[float, np.ndarray]:

@@ -21,7 +21,8 @@ from tbm_helpers.morphometry.registration.template import Template
 
 LOWEST_SIMILARITY, LOWEST_COVERAGE, LOWEST_REGIONAL_COVERAGE = 0.72, 0.8, 0.9
 LOWEST_REGIONAL_MATCH, WIDEST_MATCH_GAP = 0.4, 0.26  # a correlation, and its difference between the sides
-DARKEST_PATCH, BRIGHTEST_PATCH, MOST_EMPTY_MM3 = -0.36, 0.27, 1500  # the first two against the template's brightness
+DARKEST_PATCH, BRIGHTEST_PATCH = -0.36, 0.27  # against the template's brightness
+LARGEST_HOLE_MM3, LARGEST_HIPPOCAMPAL_HOLE_MM3 = 1500, 250
 ETIV_ML = (1000, 2200)  # OASIS-1's run from 1123 to 1992
 # Against ICBM152's shape. The limits leave room for heads that are much shorter and taller than OASIS'.
 PROPORTIONS = {"wide": (0.92, 1.095), "long": (0.91, 1.14), "tall": (0.87, 1.1)}
@@ -38,6 +39,8 @@ class _Expected:
     inner: np.ndarray  # the brain without its outline, which any bright blob can be made to match
     core: np.ndarray  # deeper than anything that a skull stripping leaves or takes
     white: np.ndarray
+    ventricles: np.ndarray
+    hippocampi: np.ndarray  # and the voxels beside them, to which the deformation pushes anything dark
     nearest: np.ndarray  # the label of the nearest region
     volumes: pd.DataFrame  # of the regions that the maps hold nearly whole
 
@@ -51,7 +54,9 @@ def _expected(template: Template) -> _Expected:
     _, nearest = ndimage.distance_transform_edt(labels == 0, return_indices=True)
     volumes = volumetry.totals(volumetry.outlines(template)[0]) * grid.voxel_mm.prod()
     whole = [region for region in volumetry.WRITTEN if volumetry.covered(template)[region] > 0.9]
-    return _Expected(inner, core, white, labels[tuple(nearest)], volumes.loc[whole])
+    ventricles, hippocampi = map(template.atlas.mask, ("lateral_ventricle", "hippocampus"))
+    hippocampi = ndimage.binary_dilation(hippocampi)
+    return _Expected(inner, core, white, ventricles, hippocampi, labels[tuple(nearest)], volumes.loc[whole])
 
 
 def assess(registered: Registered) -> dict[str, Any]:
@@ -132,9 +137,14 @@ def _lesions(registered: Registered, expected: _Expected) -> Iterator[str]:
     def near(score: np.ndarray) -> str:
         return template.atlas.name(int(expected.nearest.flat[score.argmax()]))
 
-    empty = registered.jacobian * (expected.white & (scan < 0.03))
-    if empty.sum() * voxel_mm.prod() * registered.aligned.scale > MOST_EMPTY_MM3:
-        yield f"it has a hole or lost slices near the {near(blur(empty, 2))}. Export it again."
+    blank, places = scan < 0.03, [(expected.white, LARGEST_HOLE_MM3)]
+    # Some skull strippings blank all CSF, and an atrophied hippocampus would then seem to have holes.
+    if blank[expected.ventricles].sum() < expected.ventricles.sum() / 4:
+        places.append((expected.hippocampi, LARGEST_HIPPOCAMPAL_HOLE_MM3))
+    for place, largest_mm3 in places:
+        hole = registered.jacobian * (place & blank)
+        if hole.sum() * voxel_mm.prod() * registered.aligned.scale > largest_mm3:
+            yield f"it has a hole or lost slices near the {near(blur(hole, 2))}. Export it again."
     # Wide sulci are dark too, but only for a few millimetres.
     patches = blur((scan.clip(0, 1.4) - usual) * expected.core, 5 / voxel_mm)
     if patches.min() < DARKEST_PATCH:
