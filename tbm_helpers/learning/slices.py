@@ -223,8 +223,8 @@ def _by_position(cohort: Cohort, slicing: Slicing, axis: int, filled: np.ndarray
     note = f"{len(indices)} {AXES[axis]} slices from {letter} = {low:+.0f} to {high:+.0f} mm, "
     note += f"about {(high - low) / max(len(indices) - 1, 1):.1f} mm apart. "
     if not reaches:
-        note += f"The maps don't reach {letter} = {wanted[0]:+.0f} to {wanted[-1]:+.0f} mm, "
-        note += "so these spread over what there is. "
+        note += f"Because the maps do not cover {letter} = {wanted[0]:+.0f} to {wanted[-1]:+.0f} mm, "
+        note += "the slices were spread evenly over the available planes. "
     temporal = _span_hippocampus(cohort, axis, indices)
     note += "They span the hippocampus." if temporal else "They are not known to span the hippocampus."
     return [(axis, int(index)) for index in indices], temporal, note

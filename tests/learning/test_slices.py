@@ -50,7 +50,7 @@ def test_axial_slices_lie_6_mm_apart_from_minus_48(tmp_path):
 def test_a_slab_that_misses_those_planes_is_spread_over_and_says_so(tmp_path):
     recipe = plan_slices(marked_cohort(tmp_path, planes=24))
     assert [index for _, index in recipe.cuts] == list(range(1, 24, 2))
-    assert "don't reach" in recipe.note
+    assert "do not cover" in recipe.note
     assert not recipe.temporal
 
 
