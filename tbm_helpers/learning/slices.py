@@ -145,9 +145,9 @@ def as_input(pixels: np.ndarray, channels: int) -> np.ndarray:
 
 def png_route(plane: np.ndarray) -> np.ndarray:
     """The grey levels of med2image: each slice from its own minimum to its own maximum through `Greys_r`."""
-    from matplotlib import colormaps, colors
+    from matplotlib import cm, colors
 
-    return colormaps["Greys_r"](colors.Normalize()(plane), bytes=True)[..., 0]
+    return cm.Greys_r(colors.Normalize()(plane), bytes=True)[..., 0]  # `colormaps` would build its table for each slice
 
 
 def plan_slices(cohort: Cohort, view: View = "axial", **parameters: Any) -> Recipe:
