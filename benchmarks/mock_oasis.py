@@ -21,6 +21,12 @@ from isal import igzip
 from nibabel.orientations import axcodes2ornt, io_orientation, ornt_transform
 
 
+def twelve_bit(path: str) -> nib.Nifti1Image:
+    """The discs hold whole numbers, so a scan that runs from 0 to 1 would come out blank."""
+    data = (scan := nib.load(path)).get_fdata(dtype="f4")
+    return nib.Nifti1Image(data * (4095 / data.max()), scan.affine)
+
+
 def analyze(name: str, scan: nib.Nifti1Image, axes: str) -> dict[str, bytes]:
     """A big-endian pair with a fourth axis of one, whose header says nothing of its orientation."""
     stored = scan.as_reoriented(ornt_transform(io_orientation(scan.affine), axcodes2ornt(axes)))
@@ -107,7 +113,7 @@ if __name__ == "__main__":
     parser.add_argument("--minutes", type=float, default=30)
     given = parser.parse_args()
     # The first person is too young to be kept.
-    people = [session(n, nib.load(path), 65 + n if n else 40, "01"[n % 2]) for n, path in enumerate(given.scans)]
+    people = [session(n, twelve_bit(path), 65 + n if n else 40, "01"[n % 2]) for n, path in enumerate(given.scans)]
     with serving({name: pack(files) for name, files in make_discs(people, given.discs).items()}) as (url, _):
         print(f"TBM_OASIS_URL={url} tbm run --data oasis -p discs {given.discs}", flush=True)
         time.sleep(60 * given.minutes)
