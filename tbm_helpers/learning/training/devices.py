@@ -21,7 +21,7 @@ ENVIRONMENT = {
 }
 VISIBLE, GIVEN = "CUDA_VISIBLE_DEVICES", "TBM_GIVEN_GPUS"
 CPU = ""  # a worker's device is what it gets as VISIBLE
-MOST_CPU_WORKERS = 4  # each holds a network and its optimiser, up to 1 GB
+MOST_CPU_WORKERS = 4  # each holds a network and its optimiser, about 1 GB in the full profile
 
 
 def limit_threads(threads: int) -> None:
